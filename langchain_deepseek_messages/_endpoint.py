@@ -1,0 +1,107 @@
+"""Where requests go, and the credential that goes with them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import httpx
+
+from ._version import VERSION
+from .errors import AuthenticationError, InvalidRequestError, MissingCredentialError
+
+API_KEY_VARIABLE = "DEEPSEEK_API_KEY"
+BASE_URL_VARIABLE = "DEEPSEEK_MESSAGES_BASE_URL"
+OFFICIAL_BASE_URL = "https://api.deepseek.com/anthropic"
+OFFICIAL_ROOT = f"{OFFICIAL_BASE_URL}/v1"
+
+_FILES_BETA = "files-api-2025-04-14"
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
+_ECHOED_KEY_TAIL = re.compile(r"\*{3,}[\w-]+")
+
+
+@lru_cache(maxsize=64)
+def resolve_root(base_url: str) -> str:
+    """Return the URL that `/messages` and `/files` are appended to."""
+    # These errors never quote the URL: it may hold a password.
+    try:
+        url = httpx.URL(base_url.strip())
+    except (httpx.InvalidURL, ValueError):
+        raise InvalidRequestError("base_url is not a valid URL.") from None
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise InvalidRequestError(f"base_url must be an HTTP(S) URL, like {OFFICIAL_BASE_URL}.")
+    if url.userinfo or "?" in base_url or "#" in base_url:
+        raise InvalidRequestError("base_url must have no credentials, query or fragment.")
+    path = url.raw_path.decode().rstrip("/")
+    root = str(url.copy_with(path=path if path.endswith("/v1") else f"{path}/v1"))
+    if url.host == "api.deepseek.com" and path.removesuffix("/v1") != "/anthropic":
+        raise InvalidRequestError(
+            "base_url is not DeepSeek's Messages endpoint; it looks like the Chat Completions "
+            f"one. Use {OFFICIAL_BASE_URL}, or leave base_url unset."
+        )
+    return root
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A root URL and the headers, credential included, of every request to it."""
+
+    root: str
+    headers: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def create(cls, root: str, key: object, default_headers: Mapping[str, str]) -> "Endpoint":
+        headers = {
+            "accept-encoding": "gzip",
+            "anthropic-version": "2023-06-01",
+            "user-agent": f"langchain-deepseek-messages/{VERSION}",
+            "x-api-key": _clean_key(key),
+        }
+        headers.update(_clean_header(*header) for header in default_headers.items())
+        return cls(root, headers)
+
+    @property
+    def files_headers(self) -> dict[str, str]:
+        """The headers of Files requests, and of messages that cite a file."""
+        betas = filter(None, [self.headers.get("anthropic-beta"), _FILES_BETA])
+        return {**self.headers, "anthropic-beta": ",".join(betas)}
+
+    @property
+    def secrets(self) -> list[str]:
+        return [
+            value.removeprefix("Bearer ")
+            for name, value in sorted(self.headers.items())
+            if value and _SECRET_HEADER.search(name)
+        ]
+
+    def redact(self, text: str) -> str:
+        """Remove credentials from text that a server wrote."""
+        for secret in self.secrets:
+            # A placeholder key such as "x" must not blank out that letter in every word.
+            whole_word = r"(?<![A-Za-z0-9])%s(?![A-Za-z0-9])" if len(secret) < 8 else "%s"
+            text = re.sub(whole_word % re.escape(secret), "[redacted]", text)
+        return _ECHOED_KEY_TAIL.sub("[redacted]", text)
+
+
+def _clean_key(key: object) -> str:
+    if not isinstance(key, str) or not (key := key.strip()):
+        raise MissingCredentialError(f"No API key: set {API_KEY_VARIABLE} or pass api_key.")
+    if not _is_header_text(key):
+        raise AuthenticationError(
+            "The API key holds a line break or a character outside ASCII. Copy it again."
+        )
+    return key
+
+
+def _clean_header(name: str, value: str) -> tuple[str, str]:
+    name, value = name.strip().lower(), value.strip()
+    if not _HEADER_NAME.fullmatch(name):
+        raise InvalidRequestError("default_headers has a name that HTTP does not allow.")
+    if not _is_header_text(value):
+        raise InvalidRequestError(f"default_headers[{name!r}] must be one line of ASCII.")
+    return name, value
+
+
+def _is_header_text(text: str) -> bool:
+    return text.isascii() and text.isprintable()

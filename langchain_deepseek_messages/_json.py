@@ -1,0 +1,61 @@
+"""JSON as the service reads and writes it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+Json = dict[str, Any]
+
+# DeepSeek's parser stops at 128 levels, and arguments must fit inside a later request.
+MAX_ARGUMENT_DEPTH = 100
+
+
+def parse_arguments(text: str) -> Json | None:
+    """Return a tool call's arguments, or None unless they are a strict JSON object."""
+    try:
+        value = from_json(text.encode(), allow_inf_nan=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) and not _too_deep(value) else None
+
+
+def _too_deep(value: Json) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_ARGUMENT_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def encode(
+    value: object,
+    fallback: Callable[[Any], object] = str,
+    on_surrogates: Callable[[], None] = lambda: None,
+) -> bytes:
+    """Serialize compactly. Half a surrogate pair, which UTF-8 cannot hold, is replaced."""
+    try:
+        return to_json(value, inf_nan_mode="null", fallback=fallback)
+    except ValueError:
+        mended = to_json(mend_surrogates(value), inf_nan_mode="null", fallback=fallback)
+    on_surrogates()
+    return mended
+
+
+def mend_surrogates(value: Any) -> Any:
+    """Copy a JSON value, joining the halves of surrogate pairs and replacing lone ones."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {mend_surrogates(key): mend_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mend_surrogates(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(mend_surrogates(item) for item in value)
+    return value

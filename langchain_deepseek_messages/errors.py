@@ -1,0 +1,199 @@
+"""The package's exceptions and warning categories.
+
+Each error also inherits the LangChain class on its right, which is what retry, fallback and
+summarization middleware look at.
+
+    DeepSeekError                      ModelError
+    ├── AuthenticationError            ModelAuthenticationError
+    │   └── MissingCredentialError
+    ├── PermissionDeniedError          ModelPermissionDeniedError
+    ├── QuotaError                     ModelPermissionDeniedError
+    ├── RateLimitError                 ModelRateLimitError (retryable)
+    ├── ContextWindowExceededError     ContextOverflowError
+    ├── InvalidRequestError            ModelInvalidRequestError
+    │   ├── NotFoundError              ModelNotFoundError
+    │   ├── UnsupportedContentError
+    │   └── RequestExtensionError
+    ├── ContentRefusedError            ModelRefusalError
+    ├── ToolChoiceError
+    │   └── StructuredOutputError      OutputParserException
+    ├── ServerError                    ModelAPIError (retryable)
+    ├── EmptyResponseError             ModelAPIError (retryable)
+    ├── MalformedResponseError         ModelAPIError
+    ├── InvalidResponseError           ModelAPIError
+    ├── TransportError                 ModelConnectionError (retryable)
+    ├── RequestTimeoutError            ModelTimeoutError (retryable)
+    └── StreamClosedError              IncompleteStreamError (retryable)
+"""
+
+from typing import ClassVar
+
+from langchain_core import exceptions as core
+from langchain_core.messages import BaseMessage
+
+
+class DeepSeekError(core.ModelError):
+    """The base of every error that this package raises.
+
+    Attributes:
+        code: A stable name for the kind of failure, such as `"RATE_LIMIT"`.
+        status_code: The HTTP status, if a response arrived.
+        request_id: The id to quote to DeepSeek's support, if the service gave one.
+        retry_after: The seconds that the service asked us to wait, if it did.
+        raw_message: The reply, where a whole one arrived but could not be accepted.
+    """
+
+    code: ClassVar[str]
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status_code: int | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+        raw_message: BaseMessage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+        self.request_id = request_id
+        self.retry_after = retry_after
+        self.raw_message = raw_message
+
+
+class AuthenticationError(DeepSeekError, core.ModelAuthenticationError):
+    """The key is not valid."""
+
+    code = "AUTH"
+
+
+class MissingCredentialError(AuthenticationError):
+    """No key was given."""
+
+    code = "MISSING_CREDENTIAL"
+
+
+class PermissionDeniedError(DeepSeekError, core.ModelPermissionDeniedError):
+    """The key may not do this."""
+
+    code = "AUTH"
+
+
+class QuotaError(DeepSeekError, core.ModelPermissionDeniedError):
+    """The account's balance or file storage is used up."""
+
+    code = "QUOTA"
+
+
+class RateLimitError(DeepSeekError, core.ModelRateLimitError):
+    """The account has too many requests in flight."""
+
+    code = "RATE_LIMIT"
+
+
+class ContextWindowExceededError(DeepSeekError, core.ContextOverflowError):
+    """The input and `max_tokens` together do not fit the model's context."""
+
+    code = "CONTEXT_WINDOW_EXCEEDED"
+
+
+class InvalidRequestError(DeepSeekError, core.ModelInvalidRequestError):
+    """A setting or the input is wrong, as judged here or by the service."""
+
+    code = "INVALID_REQUEST"
+
+
+class NotFoundError(InvalidRequestError, core.ModelNotFoundError):
+    """The endpoint has no such route, model or file."""
+
+
+class UnsupportedContentError(InvalidRequestError):
+    """A message holds content that cannot be sent."""
+
+    code = "UNSUPPORTED_CONTENT"
+
+
+class RequestExtensionError(InvalidRequestError):
+    """A request extension failed, or its fields clash with others."""
+
+    code = "REQUEST_EXTENSION"
+
+
+class ContentRefusedError(DeepSeekError, core.ModelRefusalError):
+    """Moderation refused the input, or an answer that had to be a tool call."""
+
+    code = "CONTENT_REFUSED"
+
+
+class ToolChoiceError(DeepSeekError):
+    """A tool call was forced, and the model made no usable one."""
+
+    code = "TOOL_CHOICE"
+
+
+class StructuredOutputError(ToolChoiceError, core.OutputParserException):
+    """The model's answer does not match the schema."""
+
+
+class ServerError(DeepSeekError, core.ModelAPIError):
+    """The service failed or is overloaded."""
+
+    code = "SERVER"
+
+
+class EmptyResponseError(DeepSeekError, core.ModelAPIError):
+    """The model stopped normally without producing anything."""
+
+    code = "EMPTY_RESPONSE"
+
+
+class MalformedResponseError(DeepSeekError, core.ModelAPIError):
+    """The reply breaks the Messages protocol or one of our size limits."""
+
+    code = "MALFORMED_RESPONSE"
+    is_retryable = False
+
+
+class InvalidResponseError(DeepSeekError, core.ModelAPIError):
+    """A Files request succeeded, but its answer cannot be read."""
+
+    code = "INVALID_RESPONSE"
+    is_retryable = False
+
+
+class TransportError(DeepSeekError, core.ModelConnectionError):
+    """No response could be had from the endpoint."""
+
+    code = "TRANSPORT"
+
+
+class RequestTimeoutError(DeepSeekError, core.ModelTimeoutError):
+    """The request made no progress for too long."""
+
+    code = "TIMEOUT"
+
+
+class StreamClosedError(DeepSeekError, core.IncompleteStreamError):
+    """The connection ended before the reply did."""
+
+    code = "STREAM_CLOSED"
+
+
+class DeepSeekWarning(UserWarning):
+    """The base of every warning that this package gives."""
+
+
+class SettingsWarning(DeepSeekWarning):
+    """A setting has no effect, or needs a decision."""
+
+
+class HistoryWarning(DeepSeekWarning):
+    """The history could not be sent just as it was given."""
+
+
+class ReplyWarning(DeepSeekWarning):
+    """The reply lacks something that the caller probably expects."""
+
+
+class AttachmentWarning(DeepSeekWarning):
+    """An image was left out, or could not be uploaded or remembered."""
