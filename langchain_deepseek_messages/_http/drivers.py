@@ -1,0 +1,69 @@
+"""Runs flows, with blocking or with async I/O."""
+
+from collections.abc import AsyncGenerator, Generator
+from contextlib import closing
+from typing import Any, TypeVar
+
+from .session import AsyncSession, Clients, Session
+from .steps import Flow, Step
+
+T = TypeVar("T")
+
+
+def stream(flow: Flow[object], clients: Clients) -> Generator[Any, None, None]:
+    """Carry out a flow's steps, and yield its output."""
+    with closing(Session(clients)) as session, closing(flow):
+        try:
+            item = next(flow)
+            while True:
+                if not isinstance(item, Step):
+                    yield item
+                    item = next(flow)
+                    continue
+                try:
+                    result = item.run(session)
+                except Exception as error:
+                    item = flow.throw(error)
+                else:
+                    item = flow.send(result)
+        except StopIteration:
+            return
+
+
+async def astream(flow: Flow[object], clients: Clients) -> AsyncGenerator[Any, None]:
+    """Carry out a flow's steps, and yield its output."""
+    session = AsyncSession(clients)
+    try:
+        item = next(flow)
+        while True:
+            if not isinstance(item, Step):
+                yield item
+                item = next(flow)
+                continue
+            try:
+                result = await item.arun(session)
+            except Exception as error:
+                item = flow.throw(error)
+            else:
+                item = flow.send(result)
+    except StopIteration:
+        return
+    finally:
+        flow.close()
+        await session.close()
+
+
+def run(flow: Flow[T], clients: Clients) -> T:
+    """Return the result of a flow that has no output."""
+    results: list[T] = list(stream(_output_result(flow), clients))
+    return results[0]
+
+
+async def arun(flow: Flow[T], clients: Clients) -> T:
+    """Return the result of a flow that has no output."""
+    results: list[T] = [item async for item in astream(_output_result(flow), clients)]
+    return results[0]
+
+
+def _output_result(flow: Flow[T]) -> Flow[None]:
+    yield (yield from flow)

@@ -1,0 +1,113 @@
+"""Flows that run in the background, shared by every caller that wants the same result.
+
+The callers may be on different threads and event loops. A job belongs to none of them: it is
+cancelled only when the last one leaves.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Collection, Hashable
+from concurrent import futures
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from .drivers import arun, run
+from .session import AsyncSession, Session
+from .steps import Flow, Step
+
+
+class Job:
+    def __init__(self, key: Hashable, seconds: float) -> None:
+        self.key = key
+        self.deadline = monotonic() + seconds
+        self.waiters = 0
+        self.cancel: Callable[[], object] = lambda: None  # a thread runs on to its own time-out
+        # The flow's result or exception, or None if its event loop ended first.
+        self.outcome: futures.Future[object] = futures.Future()
+        self.outcome.set_running_or_notify_cancel()  # so that no waiter can cancel it
+
+
+class _Board:
+    """The jobs in progress in this process."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: dict[Hashable, Job] = {}
+        self._lock = threading.RLock()  # re-entrant, as the collector may close a flow at any time
+
+    def join(self, key: Hashable, seconds: float) -> tuple[Job, bool]:
+        """Return the job for a key, and whether the caller must start it."""
+        with self._lock:
+            job = self._jobs.get(key)
+            if job is None or job.outcome.done():
+                job = self._jobs[key] = Job(key, seconds)
+            job.waiters += 1
+            return job, job.waiters == 1
+
+    def leave(self, job: Job) -> None:
+        with self._lock:
+            job.waiters -= 1
+            if job.waiters:
+                return
+            if self._jobs.get(job.key) is job:
+                del self._jobs[job.key]
+        if not job.outcome.done():
+            with suppress(RuntimeError):  # its loop has closed
+                job.cancel()
+
+
+board = _Board()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=board.reset)
+
+
+@dataclass
+class Start(Step[None]):
+    job: Job
+    flow: Flow[object]
+
+    def run(self, session: Session) -> None:
+        def work() -> None:
+            try:
+                outcome = run(self.flow, session.clients)
+            except Exception as error:
+                outcome = error
+            self.job.outcome.set_result(outcome)
+
+        threading.Thread(target=work, name="deepseek-upload", daemon=True).start()
+
+    async def arun(self, session: AsyncSession) -> None:
+        def report(task: asyncio.Task[object]) -> None:
+            outcome = None if task.cancelled() else task.exception() or task.result()
+            self.job.outcome.set_result(outcome)
+
+        task = asyncio.create_task(arun(self.flow, session.clients))
+        task.add_done_callback(report)
+        self.job.cancel = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
+
+
+@dataclass
+class WaitForAny(Step[None]):
+    """Wait until one of the jobs has an outcome or is past its deadline."""
+
+    jobs: Collection[Job]
+
+    def run(self, session: Session) -> None:
+        outcomes = [job.outcome for job in self.jobs]
+        futures.wait(outcomes, self._seconds_left(), futures.FIRST_COMPLETED)
+
+    async def arun(self, session: AsyncSession) -> None:
+        outcomes = [asyncio.wrap_future(job.outcome) for job in self.jobs]
+        try:
+            seconds = self._seconds_left()
+            await asyncio.wait(outcomes, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for outcome in outcomes:
+                outcome.cancel()
+
+    def _seconds_left(self) -> float:
+        return max(0.0, min(job.deadline for job in self.jobs) - monotonic())
