@@ -1,0 +1,1 @@
+"""From stream events to LangChain chunks and messages. No I/O."""

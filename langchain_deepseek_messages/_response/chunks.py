@@ -1,0 +1,126 @@
+"""Writes a growing reply as LangChain chunks, whose sum is the finished message."""
+
+from time import monotonic
+from typing import Any
+
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+
+from .._json import Json
+from .._web import standard_block, standard_citation
+from .message import Answer, opening_metadata
+from .reply import Block, Listener, Reply
+
+# LangChain completes unfinished JSON when it adds chunks, and would run a cut call. After any
+# prefix, inside a string or not, this leaves a mismatched bracket, on which its parser gives up.
+SEAL = ' [cut}"[cut}'
+
+# Chunks with arguments are costly to build and to add, so tiny fragments that come fast are joined.
+_JOIN_CHARACTERS = 64
+_JOIN_SECONDS = 0.02
+
+
+class ChunkWriter(Listener):
+    def __init__(self, answer: Answer) -> None:
+        self._ready: list[ChatGenerationChunk] = []
+        self._answer = answer
+        self._as_blocks = answer.as_blocks
+        self._held_call: Block | None = None
+        self._held = ""
+        self._released_at = 0.0
+
+    def take(self) -> list[ChatGenerationChunk]:
+        ready, self._ready = self._ready, []
+        return ready
+
+    def began(self, reply: Reply) -> None:
+        if self.written:  # a follow-up: the message keeps its id
+            return
+        self._opening = opening_metadata(reply, self._answer.model)
+        # Copying these two costs a fraction of validating new ones for every token.
+        self._blank_message = AIMessageChunk(content="", id=reply.id or None)
+        self._blank_chunk = ChatGenerationChunk(message=self._blank_message)
+
+    def opened(self, block: Block) -> None:
+        self.release()
+        self._write_fragment(block, "", id=block.id, name=block.name)
+
+    def grew(self, block: Block, text: str) -> None:
+        if block.kind == "text":
+            if self._as_blocks:
+                self._write([{"type": "text", "text": text, "index": block.index}], {}, text)
+            else:
+                self._write(text, {}, text)
+        elif block.kind == "thinking":
+            if self._as_blocks:
+                self._write([{"type": "reasoning", "reasoning": text, "index": block.index}], {})
+            else:
+                self._write("", {"reasoning_content": text})
+        elif block.kind == "tool_use":
+            self._hold(block, text)
+
+    def closed(self, block: Block) -> None:
+        self.release()
+        if block.kind in ("server_tool_use", "server_tool_result"):
+            self._write([{**standard_block(block.wire), "index": block.index}], {})
+        elif block.citations and block.parts and self._as_blocks:
+            # All at once: events v3 keeps only the last batch.
+            cited = [standard_citation(citation) for citation in block.citations]
+            block_end = {"type": "text", "text": "", "annotations": cited, "index": block.index}
+            self._write([block_end], {})
+
+    def rejected(self, call: Block) -> None:
+        self.release()
+        self._write_fragment(call, SEAL)
+
+    def release(self) -> None:
+        """Write the argument fragments that are being held."""
+        if self._held_call is not None:
+            self._write_fragment(self._held_call, self._held)
+            self._held_call, self._held, self._released_at = None, "", monotonic()
+
+    def finish(self) -> None:
+        fields = self._answer.closing_fields()
+        fields["response_metadata"] |= self._metadata()
+        self._write_message([] if self._as_blocks else "", chunk_position="last", **fields)
+
+    def _hold(self, call: Block, fragment: str) -> None:
+        if call is not self._held_call:
+            self.release()
+            self._held_call = call
+        self._held += fragment
+        if len(self._held) >= _JOIN_CHARACTERS or monotonic() - self._released_at > _JOIN_SECONDS:
+            self.release()
+
+    def _write_fragment(self, call: Block, arguments: str, **identity: str) -> None:
+        fragment = {"type": "tool_call_chunk", "args": arguments, "index": call.index, **identity}
+        self._write_message(
+            [fragment] if self._as_blocks else "",
+            tool_call_chunks=[fragment],
+            response_metadata=self._metadata(),
+        )
+
+    def _write_message(self, content: str | list[Any], **fields: Any) -> None:
+        message = AIMessageChunk(content=content, id=self._blank_message.id, **fields)
+        self._push(message, "")
+
+    def _write(self, content: str | list[Json], additional_kwargs: Json, text: str = "") -> None:
+        fields = {
+            "content": content,
+            "additional_kwargs": additional_kwargs,
+            "response_metadata": self._metadata(),
+            "tool_calls": [],
+            "invalid_tool_calls": [],
+            "tool_call_chunks": [],
+        }
+        self._push(self._blank_message.model_copy(update=fields), text)
+
+    def _push(self, message: AIMessageChunk, text: str) -> None:
+        self._ready.append(self._blank_chunk.model_copy(update={"message": message, "text": text}))
+        self.written += 1
+
+    def _metadata(self) -> Json:
+        metadata = {} if self.written else dict(self._opening)
+        if self._as_blocks:
+            metadata["output_version"] = "v1"
+        return metadata

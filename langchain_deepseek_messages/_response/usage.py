@@ -1,0 +1,61 @@
+"""Token counts: cumulative within a reply, summed across the replies of one call."""
+
+from collections.abc import Iterable
+
+from langchain_core.messages import UsageMetadata
+
+from .._json import Json
+from ..errors import MalformedResponseError
+
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
+_GROUPS = ("output_tokens_details", "server_tool_use")
+
+
+def update_usage(usage: Json, report: Json) -> None:
+    """Keep the latest value of each count. A null leaves the earlier value in place."""
+    for name in _COUNTS:
+        _update_count(usage, name, report.get(name))
+    for group in _GROUPS:
+        counts = report.get(group) or {}
+        if not isinstance(counts, dict):
+            raise MalformedResponseError(f"The reply's usage.{group} is not an object.")
+        for name, value in counts.items():
+            _update_count(usage.setdefault(group, {}), name, value)
+
+
+def _update_count(counts: Json, name: str, value: object) -> None:
+    if value is None:
+        return
+    if type(value) is not int or value < 0:
+        raise MalformedResponseError("The reply's usage holds something that is not a count.")
+    counts[name] = value
+
+
+def sum_usage(usages: Iterable[Json]) -> Json:
+    total: Json = {}
+    for usage in usages:
+        for name, value in usage.items():
+            if isinstance(value, dict):
+                total[name] = sum_usage([total.get(name, {}), value])
+            else:
+                total[name] = total.get(name, 0) + value
+    return total
+
+
+def usage_metadata(usage: Json) -> UsageMetadata:
+    fresh, output, cache_read, cache_creation = (usage.get(name, 0) for name in _COUNTS)
+    total_input = fresh + cache_read + cache_creation
+    metadata: UsageMetadata = {
+        "input_tokens": total_input,
+        "output_tokens": output,
+        "total_tokens": total_input + output,
+        "input_token_details": {"cache_read": cache_read, "cache_creation": cache_creation},
+    }
+    if (thinking := usage.get("output_tokens_details", {}).get("thinking_tokens")) is not None:
+        metadata["output_token_details"] = {"reasoning": thinking}
+    return metadata
