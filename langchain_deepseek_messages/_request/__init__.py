@@ -1,0 +1,1 @@
+"""From LangChain messages and tools to a request body. No I/O."""

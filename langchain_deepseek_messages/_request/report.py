@@ -1,0 +1,45 @@
+"""What had to be changed on the way to a request."""
+
+import warnings
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage
+
+from .._json import mend_surrogates
+from ..errors import DeepSeekWarning, HistoryWarning, InvalidRequestError
+
+_MAX_LISTED = 5
+
+
+class Report:
+    """Collects warnings until a request is really sent, and gives one for each category."""
+
+    def __init__(self, messages: Sequence[BaseMessage] = (), *, strict: bool = False) -> None:
+        self._messages = messages
+        self._strict = strict
+        self._notes: dict[type[DeepSeekWarning], dict[str, None]] = {}
+
+    def repair(self, position: int, problem: str, remedy: str) -> None:
+        """Record that a message was repaired or, under the strict policy, refuse it."""
+        if self._strict:
+            raise InvalidRequestError(
+                f'messages[{position}] {problem}. Correct it, or set history_policy="repair".'
+            )
+        self.note(HistoryWarning, f"messages[{position}] {problem}: {remedy}.")
+
+    def mended_surrogates(self) -> None:
+        """Name the messages at fault. Looking only after the fact keeps clean histories fast."""
+        for position, message in enumerate(self._messages):
+            if mend_surrogates(fields := dict(message)) != fields:
+                self.repair(position, "holds half a surrogate pair", "it is replaced")
+
+    def note(self, category: type[DeepSeekWarning], text: str) -> None:
+        self._notes.setdefault(category, {})[text] = None
+
+    def warn(self) -> None:
+        pending, self._notes = self._notes, {}
+        for category, notes in pending.items():
+            listed = list(notes)[:_MAX_LISTED]
+            if len(notes) > _MAX_LISTED:
+                listed.append(f"There are {len(notes) - _MAX_LISTED} more.")
+            warnings.warn(" ".join(listed), category, stacklevel=2)

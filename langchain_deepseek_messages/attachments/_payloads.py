@@ -1,0 +1,129 @@
+"""The exact bytes that stand for an attachment. The same input always gives the same bytes."""
+
+import hashlib
+import io
+import re
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import PurePosixPath
+
+from .._request.media import Attachment
+from ..errors import UnsupportedContentError
+from ._policy import MIB, AttachmentPolicy
+from ._recent import Recent
+
+_IMAGE_SIGNATURES = re.compile(
+    rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
+    rb"|(?P<bmp>BM)|(?P<tiff>II[*+]\x00|MM\x00[*+])",
+    re.DOTALL,
+)
+_SERVICE_FORMATS = ("jpeg", "png", "gif", "webp")
+
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_PARSED_DOCUMENTS = {
+    "pdf": "application/pdf",
+    "doc": "application/msword",
+    "docx": f"{_OFFICE}.wordprocessingml.document",
+    "ppt": "application/vnd.ms-powerpoint",
+    "pptx": f"{_OFFICE}.presentationml.presentation",
+}
+_DOCUMENTS = _PARSED_DOCUMENTS | {
+    "xls": "application/vnd.ms-excel",
+    "xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    "epub": "application/epub+zip",
+    "mobi": "application/x-mobipocket-ebook",
+}
+_OFFICE_FOLDERS = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
+_MAX_PARSED_BYTES = 100 * MIB
+_MAX_OTHER_BYTES = 32 * MIB
+
+_ENTRY_OVERHEAD_BYTES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    digest: str
+    size: int
+    extension: str
+    mime_type: str
+    purpose: str
+    converted: bytes | None = field(repr=False)  # None where the caller's bytes go as they are
+
+    def read(self, attachment: Attachment) -> bytes:
+        return self.converted or attachment.decode()
+
+
+_payloads = Recent[Payload](256 * MIB)
+
+
+def payload_of(attachment: Attachment, policy: AttachmentPolicy) -> Payload:
+    """Check, and if need be convert, an attachment that came as base64. This is slow work."""
+    data = attachment.source.data or ""
+    is_image = attachment.kind == "image"
+    # Before anything is decoded; the slack is for base64 that is wrapped in lines.
+    _check_size(attachment, len(data) * 7 // 10, policy.max_source_bytes if is_image else None)
+    key = (
+        hashlib.sha256(data.encode(errors="replace")).digest(),
+        (policy.max_pixels, policy.max_side, policy.max_image_bytes, policy.max_source_pixels)
+        if is_image
+        else (policy.document_purpose, attachment.source.mime_type, attachment.source.title),
+        policy.max_source_bytes,
+    )
+    if (payload := _payloads.get(key)) is None:
+        payload = (_image if is_image else _document)(attachment, policy)
+        _payloads.put(key, payload, len(payload.converted or b"") + _ENTRY_OVERHEAD_BYTES)
+    return payload
+
+
+def _image(image: Attachment, policy: AttachmentPolicy) -> Payload:
+    data = original = image.decode()
+    _check_size(image, len(data), policy.max_source_bytes)
+    signature = _IMAGE_SIGNATURES.match(data)
+    kind = (signature and signature.lastgroup) or ""
+    if kind and find_spec("PIL"):
+        from ._pillow import fit
+
+        data, kind = fit(data, kind, policy, image.label, convert=kind not in _SERVICE_FORMATS)
+    if kind not in _SERVICE_FORMATS:
+        raise UnsupportedContentError(
+            f"{image.label} is not JPEG, PNG, GIF or WebP. BMP and TIFF need the `images` extra."
+        )
+    converted = None if data is original else data
+    return Payload(_digest(data), len(data), kind, f"image/{kind}", "user_data", converted)
+
+
+def _document(document: Attachment, policy: AttachmentPolicy) -> Payload:
+    data = document.decode()
+    extension = _document_extension(data, document)
+    is_parsed = extension in _PARSED_DOCUMENTS
+    _check_size(document, len(data), None if is_parsed else _MAX_OTHER_BYTES)
+    purpose = policy.document_purpose if is_parsed else "user_data"
+    return Payload(_digest(data), len(data), extension, _DOCUMENTS[extension], purpose, None)
+
+
+def _document_extension(data: bytes, document: Attachment) -> str:
+    if data.startswith(b"%PDF-"):
+        return "pdf"
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError):
+        for name in zipfile.ZipFile(io.BytesIO(data)).namelist():
+            if extension := _OFFICE_FOLDERS.get(name.partition("/")[0]):
+                return extension
+    suffix = PurePosixPath(document.source.title).suffix[1:].lower()
+    for extension, mime_type in _DOCUMENTS.items():
+        if data and (document.source.mime_type == mime_type or suffix == extension):
+            return extension
+    raise UnsupportedContentError(
+        f"{document.label} is not text, PDF, Word, PowerPoint, Excel, EPUB or MOBI. If it is, give "
+        "its mime_type."
+    )
+
+
+def _check_size(attachment: Attachment, size: int, limit: int | None) -> None:
+    if size > (limit := limit or _MAX_PARSED_BYTES):
+        raise UnsupportedContentError(f"{attachment.label} is over the limit of {limit:,} bytes.")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,65 @@
+"""Brings an image within the model's limits. Needs the `images` extra."""
+
+import io
+import math
+
+from PIL import Image, ImageOps
+
+from ..errors import UnsupportedContentError
+from ._policy import AttachmentPolicy
+
+_JPEG_QUALITY = 85
+_SHRINK = 0.8
+_BOMB = (Image.DecompressionBombError, Image.DecompressionBombWarning)
+
+
+def fit(
+    data: bytes, kind: str, policy: AttachmentPolicy, label: str, *, convert: bool
+) -> tuple[bytes, str]:
+    """Return the bytes and their format: the same ones if the image is within the limits."""
+    try:
+        with Image.open(io.BytesIO(data), formats=[kind.upper()]) as image:  # reads only the header
+            if image.width * image.height > policy.max_source_pixels:
+                raise Image.DecompressionBombError
+            if not convert and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
+                return data, kind
+            upright = _eight_bit(ImageOps.exif_transpose(image) or image)
+            return _shrink(upright, policy, lossless=kind not in ("jpeg", "webp"))
+    except _BOMB:
+        raise UnsupportedContentError(
+            f"{label} has too many pixels to decode safely. The limit is "
+            f"{policy.max_source_pixels:,}."
+        ) from None
+    except (EOFError, OSError, SyntaxError, ValueError) as cause:
+        raise UnsupportedContentError(f"{label} is a damaged {kind.upper()} image.") from cause
+
+
+def _scale(image: Image.Image, policy: AttachmentPolicy) -> float:
+    by_area = math.sqrt(policy.max_pixels / (image.width * image.height))
+    return min(1, by_area, policy.max_side / max(image.size))
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # a plain conversion would clip nearly all of it to white
+        image = image.convert("I").point(lambda value: value / 256)
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def _shrink(image: Image.Image, policy: AttachmentPolicy, *, lossless: bool) -> tuple[bytes, str]:
+    scale = _scale(image, policy)
+    while True:
+        size = (max(1, int(image.width * scale)), max(1, int(image.height * scale)))
+        scaled = image.resize(size, Image.Resampling.LANCZOS)
+        scaled.info = {}  # a colour profile or comment can outweigh the picture
+        for kind in ("png", "jpeg") if lossless else ("jpeg",):  # PNG keeps small print sharp
+            if len(data := _encode(scaled, kind)) <= policy.max_image_bytes:
+                return data, kind
+        scale, lossless = scale * _SHRINK, False
+
+
+def _encode(image: Image.Image, kind: str) -> bytes:
+    if kind == "jpeg" and image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=_JPEG_QUALITY)
+    return buffer.getvalue()

@@ -1,0 +1,122 @@
+"""Gets a file id for each payload, uploading only what the account does not hold yet."""
+
+import re
+import time
+from collections import deque
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from .._http.jobs import Job, Start, WaitForAny, board
+from .._http.steps import Flow, Invoke
+from .._request.media import Attachment
+from ..errors import NotFoundError, QuotaError, RequestTimeoutError
+from ._files import FilesApi
+from ._payloads import Payload
+from ._policy import AttachmentPolicy
+from ._records import Records
+
+FILENAME_PREFIX = "langchain-deepseek-messages-"
+_OUR_FILENAME = re.compile(rf"{FILENAME_PREFIX}[0-9a-f]{{32}}\.[a-z]+")
+
+
+class Uploader:
+    """The uploads of one call. `ids` grows as they finish."""
+
+    def __init__(self, api: FilesApi, policy: AttachmentPolicy) -> None:
+        self.ids: dict[Payload, str] = {}
+        self.failed: Attachment | None = None
+        self._api = api
+        self._policy = policy
+        self._records = Records(api.endpoint, policy)
+        self._made_room = False
+
+    def recall(self, payloads: Collection[Payload]) -> Flow[None]:
+        self.ids |= yield from self._records.find([p for p in payloads if p not in self.ids])
+
+    def upload(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
+        """Upload those that have no id, each within `seconds`, or raise the first failure."""
+        try:
+            return (yield from self._upload_missing(wanted, seconds))
+        except QuotaError as error:
+            if error.status_code == 402 or self._made_room:  # 402 is about money, not storage
+                raise
+            self._made_room = True
+            if not (yield from self._make_room(seconds)):
+                raise
+        yield from self._upload_missing(wanted, seconds)
+
+    def forget(self, file_ids: Collection[str]) -> Flow[None]:
+        stale = {payload: file_id for payload, file_id in self.ids.items() if file_id in file_ids}
+        for payload in stale:
+            del self.ids[payload]
+        yield from self._records.forget(stale)
+
+    def _upload_missing(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
+        queue = deque(payload for payload in wanted if payload not in self.ids)
+        running: dict[Job, Payload] = {}
+        failure: Exception | None = None
+        try:
+            # After a failure nothing more starts, but what has started may finish and be kept.
+            while running or (queue and not failure):
+                if queue and not failure and len(running) < self._policy.max_parallel_uploads:
+                    payload = queue.popleft()
+                    key = self._records.key(payload), id(self._policy.store)
+                    job, is_new = board.join(key, seconds)
+                    running[job] = payload
+                    if is_new:
+                        yield from Start(job, self._upload_one(payload, wanted[payload], seconds))
+                    continue
+                yield from WaitForAny(running)
+                for payload, outcome in _take_finished(running, seconds):
+                    if isinstance(outcome, str):
+                        self.ids[payload] = outcome
+                    elif isinstance(outcome, Exception):
+                        failure, self.failed = outcome, wanted[payload]
+                    else:  # the event loop that ran it has ended, so we take over
+                        queue.append(payload)
+        finally:
+            for job in running:
+                board.leave(job)
+        if failure:
+            raise failure
+
+    def _upload_one(self, payload: Payload, source: Attachment, seconds: float) -> Flow[str]:
+        if found := (yield from self._records.find([payload])):  # another call has just done it
+            return found[payload]
+        data = yield from Invoke(payload.read, source)
+        filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
+        started_at = time.time()
+        file = yield from self._api.with_timeout(seconds).upload(
+            data, filename, payload.mime_type, payload.purpose, self._policy.lifetime
+        )
+        yield from self._records.remember(payload, file.id, started_at)
+        return file.id
+
+    def _make_room(self, seconds: float) -> Flow[bool]:
+        """Delete the oldest files that this package uploaded, other than those now needed."""
+        api, needed = self._api.with_timeout(seconds), set(self.ids.values())
+        ours = [
+            file
+            for file in (yield from api.every_file())
+            if _OUR_FILENAME.fullmatch(file.filename) and file.id not in needed
+        ]
+        ours.sort(key=lambda file: file.created_at.timestamp() if file.created_at else 0)
+        oldest = ours[: self._policy.quota_cleanup]
+        for file in oldest:
+            with suppress(NotFoundError):  # another worker is making room too
+                yield from api.delete(file.id)
+        return bool(oldest)
+
+
+def _take_finished(running: dict[Job, Payload], seconds: float) -> list[tuple[Payload, object]]:
+    finished = []
+    for job in list(running):
+        if job.outcome.done():
+            outcome = job.outcome.result()
+        elif time.monotonic() >= job.deadline:
+            outcome = RequestTimeoutError(f"The upload took more than {seconds:g} s.")
+        else:
+            continue
+        finished.append((running.pop(job), outcome))
+        board.leave(job)
+    return finished
