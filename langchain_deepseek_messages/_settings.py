@@ -1,0 +1,179 @@
+"""The model's settings."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import httpx
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+
+from ._endpoint import resolve_root
+from .attachments import AttachmentPolicy
+from .catalog import DEFAULT_MODEL, ModelAlias, ModelSpec
+from .errors import InvalidRequestError
+from .extensions import RequestExtension
+
+M = TypeVar("M", bound=BaseModel)
+SystemUpdates = Literal["replace", "append"]
+
+EFFORT_LEVELS = ("low", "high", "max")
+EFFORT_OFF = "off"
+_EFFORT_ALIASES = {
+    "none": EFFORT_OFF,
+    "minimal": "low",
+    "medium": "high",
+    "xhigh": "high",
+    "ultra": "max",
+}
+
+
+class Settings(BaseModel):
+    """The fields of `ChatDeepSeekMessages`. Each call works on a validated copy of them."""
+
+    model_config = ConfigDict(
+        arbitrary_types_allowed=True, hide_input_in_errors=True, protected_namespaces=()
+    )
+
+    model: str = Field(default=DEFAULT_MODEL, min_length=1)
+    """A model name or alias. Unknown names are sent as they are."""
+
+    api_key: SecretStr | str | Callable[[], Any] | None = Field(default=None, repr=False)
+    """The key, or a function that returns it, once per call. Defaults to `DEEPSEEK_API_KEY`."""
+
+    base_url: str | None = None
+    """Defaults to `DEEPSEEK_MESSAGES_BASE_URL`, or else `https://api.deepseek.com/anthropic`."""
+
+    thinking: bool | dict[str, Any] | None = None
+    """`True`, `False`, or Anthropic's dict. Unset means the model's default, which is on."""
+
+    reasoning_effort: str | None = None
+    """`low`, `high` or `max`. `off` and `none` turn thinking off."""
+
+    max_tokens: int | None = Field(default=None, ge=1)
+    """The output limit, thinking included. Defaults to 65,536, or 131,072 at `max` effort."""
+
+    temperature: float | None = None
+    """From 0 to 2. The service ignores it while thinking."""
+
+    top_p: float | None = None
+    """Above 0, up to 1."""
+
+    stop: list[str] | None = None
+    """Up to 16 stop sequences."""
+
+    user_id: str | None = None
+    """Separates your users' caches and moderation. Keep personal data out of it."""
+
+    timeout: float = Field(default=300.0, gt=0, le=86_400)
+    """The longest wait without progress, in seconds. Keep-alives are not progress."""
+
+    max_retries: int = Field(default=2, ge=0)
+    """How often to repeat a request after a transient failure, while nothing has been shown."""
+
+    default_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
+    """Headers for every request. They are kept out of traces and `dumps`."""
+
+    extra_body: dict[str, Any] | None = None
+    """More top-level request fields, such as `title` and `safety_check`."""
+
+    http_client: httpx.Client | None = Field(default=None, exclude=True)
+    """Your own client for sync calls. It is never closed."""
+
+    http_async_client: httpx.AsyncClient | None = Field(default=None, exclude=True)
+    """Your own client for async calls. It is never closed."""
+
+    mid_conversation_system_messages: bool | None = None
+    """Whether the route takes system turns. Unset, it is on only for Flash at DeepSeek."""
+
+    mid_conversation_tools: bool | None = None
+    """Whether the route takes tool additions. Unset, it is on only for Flash at DeepSeek."""
+
+    system_updates: SystemUpdates | None = None
+    """Whether a later system message replaces the prompt or adds to it. Unset: replace and warn."""
+
+    history_policy: Literal["repair", "strict"] = "repair"
+    """Whether a history that the service would refuse is repaired, or raises an error."""
+
+    tool_mode: Literal["native", "prompt"] = "native"
+    """`prompt` describes tools and reads calls as text, for backends that drop `tools`."""
+
+    attachments: AttachmentPolicy = Field(default=AttachmentPolicy(), exclude=True)
+    """How images and documents are sent: a policy, or a dict of its fields."""
+
+    request_extensions: list[RequestExtension] = Field(default_factory=list, exclude=True)
+    """Functions that add top-level fields to each request."""
+
+    models: dict[str, ModelSpec] = Field(default_factory=dict)
+    """Limits and image support by model name, to add to the catalog or override it."""
+
+    aliases: dict[str, str | ModelAlias] = Field(default_factory=dict)
+    """Your own names for models."""
+
+    @field_validator("api_key")
+    @classmethod
+    def _hide_key(cls, key: object) -> object:
+        return SecretStr(key) if isinstance(key, str) else key
+
+    @field_validator("base_url", mode="before")
+    @classmethod
+    def _check_base_url(cls, url: object) -> str | None:
+        if not url:
+            return None
+        resolve_root(str(url))
+        return str(url)
+
+    @field_validator("thinking")
+    @classmethod
+    def _check_thinking(cls, thinking: object) -> object:
+        if not isinstance(thinking, dict):
+            return thinking
+        kind = str(thinking.get("type", "enabled")).strip().lower()
+        if kind not in ("enabled", "adaptive", "disabled"):
+            raise ValueError('its type must be "enabled", "adaptive" or "disabled"')
+        return {**thinking, "type": kind}
+
+    @field_validator("reasoning_effort")
+    @classmethod
+    def _resolve_effort(cls, effort: str | None) -> str | None:
+        if effort is None:
+            return None
+        effort = _EFFORT_ALIASES.get(effort := effort.strip().lower(), effort)
+        if effort not in (*EFFORT_LEVELS, EFFORT_OFF):
+            raise ValueError('it must be "low", "high", "max" or "off"')
+        return effort
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _list_stops(cls, stop: object) -> object:
+        stops = [stop] if isinstance(stop, str) else stop
+        return [item for item in stops if item] if isinstance(stops, list | tuple) else stops
+
+    @field_validator("timeout", mode="before")
+    @classmethod
+    def _read_timeout(cls, timeout: object) -> object:
+        """The peers also take httpx's forms, in which the read time-out is the nearest to ours."""
+        if isinstance(timeout, tuple) and len(timeout) > 1:
+            return timeout[1] or cls.model_fields["timeout"].default
+        if hasattr(timeout, "read"):
+            return timeout.read or cls.model_fields["timeout"].default
+        return timeout
+
+    @field_validator("system_updates", "history_policy", "tool_mode", mode="before")
+    @classmethod
+    def _ignore_case(cls, word: object) -> object:
+        return word.strip().lower() if isinstance(word, str) else word
+
+
+SETTING_NAMES = frozenset(Settings.model_fields)
+
+
+def values_of(settings: Settings) -> Mapping[str, Any]:
+    return {name: getattr(settings, name) for name in SETTING_NAMES}
+
+
+def validated(shape: type[M], values: Mapping[str, Any]) -> M:
+    """Validate, naming the bad field but never its value, which might be a key."""
+    try:
+        return shape.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise InvalidRequestError(f"Bad {problem['loc'][0]}: {problem['msg']}.") from None
