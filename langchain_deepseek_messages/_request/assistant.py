@@ -1,0 +1,169 @@
+"""Reads an assistant message from any provider, in any content shape."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from .._json import Json
+from .._web import wire_block, wire_citations
+from ..errors import HistoryWarning
+from ..replay import ENVELOPE_KEY, ReplayEnvelope, UnusableEnvelopeError, open_envelope
+from .content import (
+    AUDIO_VIDEO_TYPES,
+    CALL_TYPES,
+    REASONING_TYPES,
+    TEXT_TYPES,
+    Result,
+    blocks_of,
+    text_block,
+    unsupported,
+)
+from .layout import lay_out
+from .report import Report
+from .roles import read_openai_call
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    id: str
+    name: str
+    arguments: Json | None  # None if they were not a JSON object
+    result: Result | None = None
+
+
+@dataclass(slots=True)
+class Speech:
+    """An assistant message: its thinking, text and web blocks in order, and its calls."""
+
+    position: int
+    blocks: list[Json]
+    calls: list[Call]
+
+
+class AssistantReader:
+    """`same_model` says whether a name in an envelope means the model now being called."""
+
+    def __init__(self, report: Report, same_model: Callable[[str], bool]) -> None:
+        self._report = report
+        self._same_model = same_model
+
+    def read(self, message: AIMessage, position: int) -> Speech:
+        content, extra = message.content, message.additional_kwargs
+        inline_calls: list[Json] = []
+        if isinstance(content, str):
+            blocks = [text_block(content)] if content else []
+            reasoning = ""
+        else:
+            blocks, inline_calls = self._read_blocks(content, position, own=ENVELOPE_KEY in extra)
+            reasoning = "".join(block.get("thinking", "") for block in blocks)
+        if not reasoning and extra and (reasoning := self._side_reasoning(extra, position)):
+            blocks.insert(0, _thinking(reasoning))
+        calls = _read_calls(message, inline_calls)
+        if envelope := self._envelope(extra, reasoning, position):
+            blocks = lay_out(blocks, envelope, signed=self._same_model(envelope["model"]))
+            if message.invalid_tool_calls:
+                _restore_order(calls, envelope)
+        elif isinstance(extra.get("refusal"), str) and not blocks:
+            blocks = [text_block(extra["refusal"])] if extra["refusal"] else []
+        return Speech(position, blocks, calls)
+
+    def _read_blocks(
+        self, content: list[Any], position: int, *, own: bool
+    ) -> tuple[list[Json], list[Json]]:
+        blocks: list[Json] = []
+        calls: list[Json] = []
+        for kind, block in blocks_of(content):
+            if kind in CALL_TYPES:
+                calls.append(block)
+                continue
+            found = self._read_block(kind, block, position, own=own)
+            if found and calls and not own:
+                self._report.repair(position, "has content after a tool call", "it goes first")
+            blocks += found
+        return blocks, calls
+
+    def _read_block(self, kind: str, block: Json, position: int, *, own: bool) -> list[Json]:
+        if kind in TEXT_TYPES or kind == "refusal":
+            text = block.get("text") or block.get("refusal")
+            citations = wire_citations(block.get("annotations")) if own else []
+            cited = {"citations": citations} if citations else {}
+            return [text_block(str(text)) | cited] if text else []
+        if kind in REASONING_TYPES:
+            return [_thinking(text) for text in self._reasoning_texts(block, position)]
+        if kind in AUDIO_VIDEO_TYPES:
+            raise unsupported(kind, position)
+        if web_block := wire_block(block):
+            return [web_block]
+        problem = f"has a {kind[:40]!r} block that DeepSeek does not take from the assistant"
+        self._report.repair(position, problem, "it is left out")
+        return []
+
+    def _side_reasoning(self, extra: Json, position: int) -> str:
+        reasoning = extra.get("reasoning_content") or extra.get("reasoning")
+        if isinstance(reasoning, dict):
+            return "\n\n".join(self._reasoning_texts(reasoning, position))
+        return reasoning if isinstance(reasoning, str) else ""
+
+    def _reasoning_texts(self, block: Json, position: int) -> list[str]:
+        extras = block.get("extras")
+        encrypted = isinstance(extras, dict) and extras.get("encrypted_content")
+        if encrypted or block.get("encrypted_content") or block.get("type") == "redacted_thinking":
+            self._report.repair(position, "has encrypted reasoning", "that part is left out")
+        texts: list[str] = []
+        for name in ("thinking", "reasoning", "reasoning_content", "summary", "content", "text"):
+            value = block.get(name)
+            for item in value if isinstance(value, list) else [value]:
+                text = item.get("text") if isinstance(item, dict) else item
+                if text and isinstance(text, str):
+                    texts.append(text)
+        return texts
+
+    def _envelope(self, extra: Json, reasoning: str, position: int) -> ReplayEnvelope | None:
+        if (stored := extra.get(ENVELOPE_KEY)) is None:
+            return None
+        try:
+            return open_envelope(stored, reasoning)
+        except UnusableEnvelopeError as problem:
+            note = f"The replay envelope of messages[{position}] {problem}: it is sent unsigned."
+            self._report.note(HistoryWarning, note)
+            return None
+
+
+def _thinking(text: str) -> Json:
+    return {"type": "thinking", "thinking": text}
+
+
+def _read_calls(message: AIMessage, inline_calls: list[Json]) -> list[Call]:
+    given: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+    extra = message.additional_kwargs
+    if not given and (inline_calls or "function_call" in extra):
+        given = _unlisted_calls(message, inline_calls)
+    return [
+        Call(
+            str(call.get("id") or ""),
+            str(call.get("name") or "unknown"),
+            arguments if isinstance(arguments := call.get("args"), dict) else None,
+        )
+        for call in given
+    ]
+
+
+def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
+    """Find the calls of a message whose `tool_calls` was never filled in."""
+    extra = message.additional_kwargs
+    if isinstance(legacy := extra.get("function_call"), dict):
+        inline_calls = [legacy]
+    elif ENVELOPE_KEY in extra or "model_provider" in message.response_metadata:
+        return []  # a chat model filled it in, so somebody has removed these calls
+    return [
+        read_openai_call({"args": call.get("input"), **call, "name": str(call.get("name") or "")})
+        for call in inline_calls
+    ]
+
+
+def _restore_order(calls: list[Call], envelope: ReplayEnvelope) -> None:
+    """Valid and invalid calls are in separate lists; only the envelope knows how they mixed."""
+    ranks = {block.get("id"): rank for rank, block in enumerate(envelope["blocks"])}
+    calls.sort(key=lambda call: ranks.get(call.id, len(envelope["blocks"])))

@@ -1,0 +1,112 @@
+"""Puts a request body together."""
+
+from .._json import Json
+from .._route import Route
+from .content import text_block
+from .history import Conversation
+from .tool_choice import ToolChoice
+from .tools import is_server_tool, wire_name
+
+
+def native_input(
+    conversation: Conversation, choice: ToolChoice, route: Route, *, thinking: bool
+) -> Json:
+    """Return the fields that the model reads: system, messages, tools and tool_choice."""
+    tools = offered_tools(conversation.tools, choice)
+    deferred = _deferred(tools, conversation.additions, choice) if route.tools_in_history else {}
+    turns = (
+        [_with_thinking(turn) for turn in conversation.turns] if thinking else conversation.turns
+    )
+    fields = with_system(turns, conversation.prompts, deferred)
+    if tools:
+        fields["tools"] = [_declare(tool, deferred=tool["name"] in deferred) for tool in tools]
+        if choice.mode != "auto":
+            fields["tool_choice"] = _wire_choice(choice, thinking=thinking)
+    return fields
+
+
+def offered_tools(tools: list[Json], choice: ToolChoice) -> list[Json]:
+    if choice.mode == "none":
+        return tools
+    allowed = set(choice.allowed)
+    return [tool for tool in tools if tool["name"] in allowed or is_server_tool(tool)]
+
+
+def with_system(turns: list[Json], prompts: dict[int, str], added: dict[str, int | None]) -> Json:
+    """Return `system` and `messages`, with each update after the turn that it belongs to."""
+    updates = {after: [text_block(prompt)] for after, prompt in prompts.items() if after}
+    for name, after in added.items():
+        if after:
+            reference = {"type": "tool_reference", "name": wire_name(name)}
+            updates.setdefault(after, []).append({"type": "tool_addition", "tool": reference})
+    messages = turns
+    if updates:
+        messages = []
+        for count, turn in enumerate(turns, start=1):
+            messages.append(turn)
+            if count in updates:
+                messages.append({"role": "system", "content": updates[count]})
+    return {"system": prompts[0], "messages": messages} if prompts[0] else {"messages": messages}
+
+
+def _with_thinking(turn: Json) -> Json:
+    """In thinking mode the service refuses an assistant turn with no thinking block."""
+    if turn["role"] != "assistant":
+        return turn
+    for block in turn["content"]:
+        if block["type"] == "thinking":
+            return turn
+    return {**turn, "content": [{"type": "thinking", "thinking": ""}, *turn["content"]]}
+
+
+def _deferred(
+    tools: list[Json], additions: dict[str, int], choice: ToolChoice
+) -> dict[str, int | None]:
+    """Return the tools to keep out of the prompt's start, and where each appears, if it does."""
+    clients = {tool["name"]: tool for tool in tools if not is_server_tool(tool)}
+    deferred: dict[str, int | None] = {
+        name: after for name, after in additions.items() if after and name in clients
+    }
+    if choice.mode != "forced":
+        waiting = [name for name, tool in clients.items() if tool.get("defer_loading")]
+        deferred |= {name: None for name in waiting if name not in additions}
+    if clients and len(deferred) == len(clients):  # the service wants one that is not deferred
+        del deferred[next(iter(deferred))]
+    return deferred
+
+
+def _declare(tool: Json, *, deferred: bool) -> Json:
+    if is_server_tool(tool):
+        return tool
+    declared = {**tool, "name": wire_name(tool["name"]), "defer_loading": True}
+    if not deferred:
+        del declared["defer_loading"]
+    return declared
+
+
+def _wire_choice(choice: ToolChoice, *, thinking: bool) -> Json:
+    if choice.mode == "none":
+        return {"type": "none"}
+    if thinking:  # the service refuses to force a call while thinking
+        return {"type": "auto"}
+    if choice.mode == "forced":
+        return {"type": "tool", "name": wire_name(choice.allowed[0])}
+    return {"type": "any"}
+
+
+def build_body(model_input: Json, route: Route, *, thinking: bool) -> Json:
+    settings = route.settings
+    optional = {
+        "thinking": route.thinking_field(on=thinking),
+        "output_config": {"effort": route.effort} if thinking and route.effort else None,
+        "temperature": settings.temperature,
+        "top_p": settings.top_p,
+        "stop_sequences": settings.stop or None,
+        "metadata": {"user_id": settings.user_id} if settings.user_id else None,
+    }
+    body = {"model": route.model.name, "max_tokens": route.max_tokens, "stream": True}
+    body |= {name: value for name, value in optional.items() if value is not None}
+    for name, value in (settings.extra_body or {}).items():
+        ours = body.get(name)
+        body[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
+    return body | model_input

@@ -1,0 +1,141 @@
+"""Pairs tool calls with their results, and repairs what the service would refuse.
+
+A repair depends only on its own round, so it gives the same bytes on every later turn.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+from .._json import Json
+from .assistant import Call, Speech
+from .content import Part, Result, text_block
+from .media import Attachment
+from .report import Report
+from .tools import wire_name
+
+FAILED = "[The tool call failed.]"
+_OUTCOME_UNKNOWN = "No result was recorded. The outcome is unknown: it may or may not have run."
+_DOCUMENT_FOLLOWS = "[A document that the tool returned follows the tool results.]"
+
+
+class Round:
+    """The assistant's messages, and the results and user content that come after them."""
+
+    __slots__ = ("_report", "_unanswered", "heard", "speeches", "user_parts")
+
+    def __init__(self, report: Report) -> None:
+        self.speeches: list[Speech] = []
+        self.user_parts: list[Part] = []
+        self.heard = False  # whether the assistant's part is over
+        self._unanswered: dict[str, deque[Call]] = {}  # by id
+        self._report = report
+
+    def add_speech(self, speech: Speech) -> None:
+        self.speeches.append(speech)
+        for call in speech.calls:
+            self._unanswered.setdefault(call.id, deque()).append(call)
+
+    def add_part(self, part: Part) -> None:
+        self.heard = True
+        self.user_parts.append(part)
+
+    def add_result(self, result: Result, position: int) -> None:
+        self.heard = True
+        call = self._claim(result)
+        if call is None:
+            problem = "is a tool result with no call before it"
+            self._report.repair(position, problem, "it is sent as labelled text")
+            self.user_parts += _as_labelled_text(result)
+            return
+        call.result = result
+        if self.user_parts:
+            self._report.repair(position, "is a tool result after other content", "it goes first")
+
+    def _claim(self, result: Result) -> Call | None:
+        """Match by id. Where an id is missing on either side, match by name or by order."""
+        if result.call_id and (queue := self._unanswered.get(result.call_id)):
+            return queue.popleft()
+        queues = [self._unanswered.get("", deque())]
+        if not result.call_id:
+            queues += self._unanswered.values()
+        for queue in queues:
+            for call in queue:
+                if result.name in ("", call.name):
+                    queue.remove(call)
+                    return call
+        return None
+
+    def turns(self) -> Iterator[tuple[list[Json], list[Part]]]:
+        """Yield the blocks of an assistant turn and of the user turn after it."""
+        start, answered = 0, False
+        for index, speech in enumerate(self.speeches[:-1], start=1):
+            answered = answered or any(call.result for call in speech.calls)
+            waiting = any(call.arguments is not None for call in speech.calls)
+            if waiting and not answered:  # the model has since been told that nothing came back
+                yield self._pair(self.speeches[start:index], [])
+                start = index
+        yield self._pair(self.speeches[start:], self.user_parts)
+
+    def _pair(self, speeches: list[Speech], tail: list[Part]) -> tuple[list[Json], list[Part]]:
+        blocks: list[Json] = []
+        calls: dict[str, Json] = {}
+        results: list[Part] = []
+        documents: list[Part] = []
+        for speech in speeches:
+            if calls and speech.blocks:
+                self._report.repair(speech.position, "follows a tool call", "it goes first")
+            blocks += speech.blocks
+            for call in speech.calls:
+                if result := self._outcome(call, speech.position):
+                    call_id = self._unique_id(call.id, calls, speech.position)
+                    calls[call_id] = _call_block(call, call_id)
+                    results.append(_result_block(result, call_id, documents))
+        return [*blocks, *calls.values()], results + documents + tail
+
+    def _outcome(self, call: Call, position: int) -> Result | None:
+        """Return what to send as a call's result, or None to leave the call out."""
+        if call.arguments is None:
+            remedy = "it is sent with no arguments" if call.result else "it is left out"
+            self._report.repair(position, "has an invalid tool call", remedy)
+        elif call.result is None:
+            remedy = "the model is told that the outcome is unknown"
+            self._report.repair(position, "has a tool call with no result", remedy)
+            return Result(call.id, call.name, [text_block(_OUTCOME_UNKNOWN)], failed=True)
+        return call.result
+
+    def _unique_id(self, call_id: str, taken: dict[str, Json], position: int) -> str:
+        if call_id and call_id not in taken:
+            return call_id
+        self._report.repair(position, "has a missing or repeated tool call id", "it gets a new one")
+        call_id = f"{call_id or 'call'}_{position}_{len(taken)}"
+        while call_id in taken:
+            call_id += "_"
+        return call_id
+
+
+def _call_block(call: Call, call_id: str) -> Json:
+    name = wire_name(call.name)
+    return {"type": "tool_use", "id": call_id, "name": name, "input": call.arguments or {}}
+
+
+def _result_block(result: Result, call_id: str, documents: list[Part]) -> Json:
+    """Build a result. It cannot hold documents, so those are moved to `documents`."""
+    parts: list[Part] = [text_block(FAILED)] if result.failed else []  # is_error is ignored
+    for part in result.parts:
+        if isinstance(part, Attachment) and part.kind == "document":
+            documents.append(part)
+            part = text_block(_DOCUMENT_FOLLOWS)
+        parts.append(part)
+    block = {"type": "tool_result", "tool_use_id": call_id, "content": _simplest(parts)}
+    return block | {"is_error": True} if result.failed else block
+
+
+def _simplest(parts: list[Part]) -> str | list[Part]:
+    texts = [part["text"] for part in parts if isinstance(part, dict)]
+    return "\n\n".join(texts) if len(texts) == len(parts) else parts
+
+
+def _as_labelled_text(result: Result) -> list[Part]:
+    tool = f"the tool {result.name!r}" if result.name else "a tool"
+    label = f"[{'Error from' if result.failed else 'Result of'} an earlier call to {tool}]"
+    return [text_block(label), *result.parts, text_block("[End of result]")]

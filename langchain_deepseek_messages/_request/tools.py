@@ -1,0 +1,105 @@
+"""Tool definitions in one shape, and names that the service accepts."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from .._json import Json
+from ..errors import InvalidRequestError
+from .schema import describes_object, repair_schema
+
+_DEEPSEEK_WEB_TOOLS = ("deepseek_web_search", "deepseek_read_url")
+_VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_ALIAS_ENDING = re.compile(r"__[0-9a-f]{16}$")
+
+
+class Tools(list[Json]):
+    """Tools that are already normalized, so that a call need not do it again.
+
+    A client tool has its own `name`, an `input_schema`, and perhaps a `description` and
+    `defer_loading`. Only a server tool has a `type`.
+    """
+
+
+def normalize_tools(tools: Iterable[Any] | None) -> Tools:
+    if isinstance(tools, Tools):
+        return tools
+    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable | None):
+        raise InvalidRequestError("tools must be a list.")
+    by_name: dict[str, Json] = {}
+    for position, given in enumerate(tools or ()):
+        tool = normalize_tool(given, f"tools[{position}]")
+        if by_name.setdefault(tool["name"], tool) != tool:
+            raise InvalidRequestError(f"tools has two different tools named {tool['name']!r}.")
+    return Tools(by_name.values())
+
+
+def normalize_tool(tool: Any, label: str) -> Json:
+    if server_tool := _server_tool(tool):
+        return server_tool
+    function = _function(tool, label)
+    name = function.get("name")
+    schema = function.get("input_schema") or function.get("parameters") or {}
+    if not name or not isinstance(name, str):
+        raise InvalidRequestError(f"{label} has no name.")
+    if not isinstance(schema, dict) or not describes_object(schema):
+        raise InvalidRequestError(f"{label}: a tool's parameters must be the schema of an object.")
+    normalized: Json = {"name": name}
+    if function.get("description"):
+        normalized["description"] = str(function["description"])
+    normalized["input_schema"] = repair_schema(schema)
+    options = tool if isinstance(tool, dict) else getattr(tool, "extras", None)
+    if isinstance(options, dict) and options.get("defer_loading"):
+        normalized["defer_loading"] = True
+    return normalized
+
+
+def _server_tool(tool: Any) -> Json | None:
+    match {"type": tool} if isinstance(tool, str) else tool:
+        case {"type": kind} as given if kind in _DEEPSEEK_WEB_TOOLS:
+            return {**given, "name": given.get("name") or kind}
+        case {"type": str(kind)} as given if re.fullmatch(r"web_search_\d+", kind):
+            return {**given, "name": "web_search"}
+    return None
+
+
+def _function(tool: Any, label: str) -> Mapping[str, Any]:
+    match tool:
+        case {"function": dict(function)}:
+            return function
+        case {"type": str(kind)} if kind.lower() not in ("function", "custom", "object"):
+            raise InvalidRequestError(
+                f"{label} is of type {kind[:40]!r}, which DeepSeek does not have. Its server tools "
+                "are deepseek_web_search, deepseek_read_url and web_search_20250305."
+            )
+        case {"name": _}:
+            return dict(tool)
+        case {"title": name, **schema}:
+            description = schema.pop("description", "")
+            return {"name": name, "description": description, "parameters": schema}
+    try:
+        return dict(convert_to_openai_tool(tool)["function"])
+    except (KeyError, TypeError, ValueError) as cause:
+        raise InvalidRequestError(f"{label} cannot be used as a tool: {cause}") from cause
+
+
+def is_server_tool(tool: Json) -> bool:
+    return "type" in tool
+
+
+def client_tool_names(tools: Iterable[Json]) -> tuple[str, ...]:
+    return tuple(tool["name"] for tool in tools if not is_server_tool(tool))
+
+
+@lru_cache(maxsize=4096)
+def wire_name(name: str) -> str:
+    """Return the name itself if it is valid, or else an alias that depends on it alone."""
+    # A name that looks like an alias gets one too, so it can never equal another tool's.
+    if _VALID_NAME.fullmatch(name) and not _ALIAS_ENDING.search(name):
+        return name
+    readable = re.sub(r"[^a-zA-Z0-9_-]+", "_", name)[:46].strip("_") or "tool"
+    return f"{readable}__{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:16]}"
