@@ -1,0 +1,22 @@
+"""Tools and thinking as plain text, for backends that have neither.
+
+`normalize_request` turns an OpenAI chat-completions request into one prompt. `ReplyParser` and
+`parse_reply` read the model's text back. All of it is pure and deterministic.
+"""
+
+from .._request.tool_choice import ToolChoice
+from ._parser import Answer, Arguments, Call, InvalidCall, Reasoning, ReplyParser, parse_reply
+from ._request import StandardRequest, normalize_request
+
+__all__ = [
+    "Answer",
+    "Arguments",
+    "Call",
+    "InvalidCall",
+    "Reasoning",
+    "ReplyParser",
+    "StandardRequest",
+    "ToolChoice",
+    "normalize_request",
+    "parse_reply",
+]

@@ -1,0 +1,248 @@
+"""Reads a model's text back into reasoning, answer and tool calls."""
+
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage
+from pydantic_core import from_json
+
+from .._json import parse_arguments
+from .._response.reply import CUT, MALFORMED, NOT_ALLOWED
+from ._code import CodeTracker
+from ._markup import CALL_CLOSE, CALL_OPEN, REASONING_CLOSE, REASONING_OPEN
+
+_REASONING_LABELS = {REASONING_OPEN: REASONING_CLOSE, "<think>": "</think>"}
+_CALL_OPENERS = (CALL_OPEN, "<tool_call>")
+_NAME = re.compile(r"""\s*=\s*(?:("(?:[^"\\]|\\.)*")|'([^']*)'|([^\s"']+))\s*""")
+_NOT_SPACE = re.compile(r"\S")
+_MARKUP_START = re.compile(r"[<\[]")
+_ARGUMENT_SYNTAX = re.compile(r'\\.?|["<]', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A piece of the reasoning."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A piece of the answer."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A piece of a call in progress, for display only. A `Call` or `InvalidCall` ends the run."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A complete call to an allowed tool."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class InvalidCall:
+    """A call that is cut, malformed or not allowed, and must not run."""
+
+    name: str
+    text: str
+    error: str
+
+
+Event = Reasoning | Answer | Arguments | Call | InvalidCall
+
+
+class ReplyParser:
+    """Parses one reply in linear time, with the same result wherever its chunks are split.
+
+    Args:
+        tool_names: The tools that may be called.
+        starts_in_reasoning: For a backend whose template has already written `<think>`.
+    """
+
+    def __init__(self, tool_names: Collection[str], *, starts_in_reasoning: bool = False) -> None:
+        self._tool_names = frozenset(tool_names)
+        # A state reads on from `_at`, and returns False when it needs more text.
+        self._state: Callable[[], bool] = self._reasoning if starts_in_reasoning else self._start
+        self._closers = tuple(_REASONING_LABELS.values())
+        self._text, self._at, self._ended = "", 0, False
+        self._events: list[Event] = []
+        self._kept: list[str] = []  # leading space, or the head or arguments of a call
+        self._code = CodeTracker()
+        self._name = ""
+        self._in_string = False
+
+    def feed(self, text: str) -> list[Event]:
+        """Take the next chunk. Only what might be the start of markup is held back."""
+        self._text, self._at = self._text[self._at :] + text, 0
+        while self._at < len(self._text) and self._state():
+            pass
+        events, self._events = self._events, []
+        return events
+
+    def finish(self) -> list[Event]:
+        """Take the end of the reply, and return what was held back."""
+        self._ended = True
+        events = self.feed("")
+        if self._state == self._call_head:
+            self._name = ""
+        if self._state in (self._call_head, self._arguments):
+            events.append(InvalidCall(self._name, self._take_kept(), CUT))
+        elif self._kept:
+            events.append(Answer(self._take_kept()))
+        self._state = self._answer
+        return events
+
+    def _start(self) -> bool:
+        self._kept.append(self._take_until(_NOT_SPACE))
+        marker = self._marker((*_REASONING_LABELS, *_CALL_OPENERS))
+        if marker is None:
+            return False
+        space = self._take_kept()
+        if marker in _REASONING_LABELS:
+            self._at += len(marker)
+            self._closers, self._state = (_REASONING_LABELS[marker],), self._reasoning
+        else:
+            self._say("" if marker else space)
+            self._state = self._answer
+        return True
+
+    def _reasoning(self) -> bool:
+        text = self._take_until(_MARKUP_START)
+        marker = self._marker(self._closers)
+        if marker:
+            self._at += len(marker)
+            self._state = self._after_markup
+        elif marker is not None:
+            text += self._take(1)
+        if text:
+            self._events.append(Reasoning(text))
+        return marker is not None
+
+    def _after_markup(self) -> bool:
+        self._take_until(_NOT_SPACE)
+        if self._at < len(self._text):
+            self._state = self._answer
+        return True
+
+    def _answer(self) -> bool:
+        self._say(self._take_until(_MARKUP_START))
+        marker = self._marker(_CALL_OPENERS)
+        if marker and not self._code.in_code():
+            self._at += len(marker.removesuffix(">"))
+            self._state = self._call_head
+        elif marker is not None:
+            self._say(self._take(1))
+        return marker is not None
+
+    def _call_head(self) -> bool:
+        end = self._text.find(">", self._at)
+        self._kept.append(self._take((len(self._text) if end < 0 else end) - self._at))
+        if end >= 0:
+            self._at += 1
+            self._name, self._in_string = _read_name(self._take_kept()), False
+            self._events.append(Arguments(self._name, ""))
+            self._state = self._arguments
+        return True
+
+    def _arguments(self) -> bool:
+        """Follows JSON strings, so that markup inside an argument stays an argument."""
+        start, marker = self._at, self._skip_to_markup()
+        if fragment := self._text[start : self._at]:
+            self._kept.append(fragment)
+            self._events.append(Arguments(self._name, fragment))
+        if marker:
+            self._end_call(closed=marker == CALL_CLOSE)
+        return bool(marker)
+
+    def _skip_to_markup(self) -> str | None:
+        for syntax in _ARGUMENT_SYNTAX.finditer(self._text, self._at):
+            self._at = syntax.start()
+            if syntax[0] == '"':
+                self._in_string = not self._in_string
+            elif syntax[0] == "\\" and not self._ended:  # what it escapes is still to come
+                return None
+            elif syntax[0] == "<" and not self._in_string:
+                marker = self._marker((CALL_CLOSE, *_CALL_OPENERS))
+                if marker != "":
+                    return marker
+        self._at = len(self._text)
+        return None
+
+    def _end_call(self, *, closed: bool) -> None:
+        text = self._take_kept()
+        arguments = parse_arguments(text.strip() or "{}")
+        if not closed:
+            self._events.append(InvalidCall(self._name, text, CUT))
+        elif arguments is None or not self._name:
+            self._events.append(InvalidCall(self._name, text, MALFORMED))
+        elif self._name not in self._tool_names:
+            self._events.append(InvalidCall(self._name, text, NOT_ALLOWED))
+        else:
+            self._events.append(Call(self._name, arguments))
+        self._at += len(CALL_CLOSE) if closed else 0
+        self._state = self._after_markup
+
+    def _marker(self, markers: Collection[str]) -> str | None:
+        """Return the marker that is next, "" if there is none, or None if it is too soon to say."""
+        for marker in markers:
+            if self._text.startswith(marker, self._at):
+                return marker
+        rest = self._text[self._at : self._at + max(map(len, markers))]
+        undecided = not self._ended and any(marker.startswith(rest) for marker in markers)
+        return None if undecided or not rest else ""
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._code.read(text)
+            self._events.append(Answer(text))
+
+    def _take(self, length: int) -> str:
+        self._at += length
+        return self._text[self._at - length : self._at]
+
+    def _take_until(self, pattern: re.Pattern[str]) -> str:
+        match = pattern.search(self._text, self._at)
+        return self._take((match.start() if match else len(self._text)) - self._at)
+
+    def _take_kept(self) -> str:
+        text, self._kept = "".join(self._kept), []
+        return text
+
+
+def _read_name(head: str) -> str:
+    if match := _NAME.fullmatch(head):
+        with suppress(ValueError):
+            return str(from_json(match[1].encode())) if match[1] else match[2] or match[3] or ""
+    return ""
+
+
+def parse_reply(
+    text: str, tool_names: Collection[str], *, starts_in_reasoning: bool = False
+) -> AIMessage:
+    """Parse a whole reply. Its calls get the ids `call_0`, `call_1` and so on."""
+    parser = ReplyParser(tool_names, starts_in_reasoning=starts_in_reasoning)
+    events = parser.feed(text) + parser.finish()
+    message = AIMessage("".join(event.text for event in events if isinstance(event, Answer)))
+    if reasoning := "".join(event.text for event in events if isinstance(event, Reasoning)):
+        message.additional_kwargs["reasoning_content"] = reasoning
+    for number, call in enumerate(e for e in events if isinstance(e, Call | InvalidCall)):
+        shared: Any = {"name": call.name, "id": f"call_{number}"}
+        if isinstance(call, Call):
+            message.tool_calls.append(shared | {"type": "tool_call", "args": call.arguments})
+        else:
+            invalid = {"type": "invalid_tool_call", "args": call.text, "error": call.error}
+            message.invalid_tool_calls.append(shared | invalid)
+    return message

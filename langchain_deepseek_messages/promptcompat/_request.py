@@ -1,0 +1,196 @@
+"""From an OpenAI chat-completions request to one plain-text prompt."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .._endpoint import OFFICIAL_BASE_URL
+from .._json import Json, mend_surrogates
+from .._request.assistant import AssistantReader, Speech
+from .._request.content import ContentReader, Part, Result
+from .._request.media import Attachment
+from .._request.report import Report
+from .._request.roles import standardize, to_message
+from .._request.rounds import FAILED
+from .._request.system import system_text
+from .._request.tool_choice import ToolChoice, read_tool_choice
+from .._request.tools import client_tool_names, normalize_tools
+from .._route import Route
+from .._settings import Settings, validated
+from ..catalog import ModelAlias
+from ..errors import InvalidRequestError, UnsupportedContentError
+from . import _markup as markup
+
+_SAMPLING = ("max_tokens", "temperature", "top_p", "presence_penalty", "frequency_penalty", "seed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandardRequest:
+    """A request that needs nothing from its backend but text completion."""
+
+    requested_model: str
+    resolved_model: str
+    final_prompt: str
+    tool_names: tuple[str, ...]
+    """The tools that the prompt describes. Give these to the parser."""
+    tool_choice: ToolChoice
+    thinking: bool
+    search: bool
+    """Only a flag, for a backend that can search. It does not change the prompt."""
+    stream: bool
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    seed: int | None
+    stop: tuple[str, ...]
+
+    def completion_payload(self) -> dict[str, Any]:
+        """Return the body for an OpenAI-style `/completions` route."""
+        sampling = {name: getattr(self, name) for name in _SAMPLING}
+        return {
+            "model": self.resolved_model,
+            "prompt": self.final_prompt,
+            "stream": self.stream,
+            "stop": [*self.stop, markup.TURN_OPEN],  # or the model may write the next turn too
+            **{name: value for name, value in sampling.items() if value is not None},
+        }
+
+
+class _Fields(BaseModel):
+    """The fields that the model's own settings do not validate."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    model: str = Field(pattern=r"\S")
+    messages: list[Any] = Field(min_length=1)
+    search: bool | None = None
+    stream: bool = False
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+
+
+def normalize_request(
+    request: Mapping[str, Any], *, aliases: Mapping[str, str | ModelAlias] | None = None
+) -> StandardRequest:
+    """Render an OpenAI chat-completions request as one prompt.
+
+    Args:
+        request: The request body. `thinking`, `reasoning_effort` and `search`, at the top or in
+            `extra_body`, override the model's defaults.
+        aliases: Your own names for models, as in `ChatDeepSeekMessages`.
+
+    Raises:
+        InvalidRequestError: A field is missing or wrong. The message names it.
+        UnsupportedContentError: A message has a part that text cannot carry.
+    """
+    given = _given_fields(request)
+    fields = validated(_Fields, given)
+    route = _route(given, aliases or {})
+    tools = normalize_tools(given.get("tools", given.get("functions")))
+    if len(names := client_tool_names(tools)) < len(tools):
+        raise InvalidRequestError("tools: a prompt cannot run server tools. Set `search` instead.")
+    choice = read_tool_choice(given.get("tool_choice", given.get("function_call")), names)
+    described = markup.describe_tools([t for t in tools if t["name"] in choice.allowed], choice)
+    return StandardRequest(
+        requested_model=fields.model,
+        resolved_model=route.model.name,
+        final_prompt=_prompt(list(_turns(fields.messages)), described, thinking=route.thinking),
+        tool_names=choice.allowed,
+        tool_choice=choice,
+        thinking=route.thinking,
+        search=route.model.search if fields.search is None else fields.search,
+        max_tokens=route.settings.max_tokens,
+        temperature=route.settings.temperature,
+        top_p=route.settings.top_p,
+        stop=tuple(route.settings.stop or ()),
+        **fields.model_dump(exclude={"model", "messages", "search"}),
+    )
+
+
+def _given_fields(request: Mapping[str, Any]) -> Json:
+    if not isinstance(request, Mapping) or not isinstance(request.get("extra_body") or {}, Mapping):
+        raise InvalidRequestError("The request, and its extra_body, must be JSON objects.")
+    merged = {**request, **(request.get("extra_body") or {})}
+    given = {name: value for name, value in merged.items() if value is not None}
+    if "web_search_options" in given:
+        given.setdefault("search", True)
+    if "max_completion_tokens" in given:
+        given["max_tokens"] = given["max_completion_tokens"]
+    if given.get("response_format", {"type": "text"}) != {"type": "text"}:
+        raise InvalidRequestError("response_format cannot be enforced. Force a tool instead.")
+    return given
+
+
+def _route(given: Json, aliases: Mapping[str, str | ModelAlias]) -> Route:
+    shared = ("model", "thinking", "reasoning_effort", "max_tokens", "temperature", "top_p", "stop")
+    overrides = {name: given[name] for name in shared if name in given}
+    # A fixed URL keeps the environment out of it.
+    return Route(Settings(base_url=OFFICIAL_BASE_URL), {**overrides, "aliases": aliases})
+
+
+def _prompt(turns: list[tuple[str, str]], tools: str, *, thinking: bool) -> str:
+    if tools:
+        first = next((place for place, (role, _) in enumerate(turns) if role == "system"), None)
+        if first is None:
+            turns.insert(0, ("system", tools))
+        else:
+            turns[first] = "system", markup.paragraphs([tools, turns[first][1]])
+    sections = [markup.THINKING_PREAMBLE] if thinking else []
+    for role, run in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0]):
+        sections.append(f"{markup.TURN_OPEN}{role}]\n{markup.paragraphs(t for _, t in run)}")
+    return str(mend_surrogates(markup.paragraphs([*sections, f"{markup.TURN_OPEN}assistant]\n"])))
+
+
+def _turns(messages: list[Any]) -> Iterator[tuple[str, str]]:
+    """Yield each turn's role and text."""
+    calls: dict[str, tuple[int, str]] = {}
+    for kind, run in groupby(_items(messages), key=type):
+        items: list[Any] = list(run)
+        if kind is Result:  # the markup has no ids, so results must be in the order of the calls
+            for result in sorted(items, key=lambda item: calls.get(item.call_id, (len(calls),))[0]):
+                name = result.name or calls.get(result.call_id, (0, ""))[1]
+                texts = [FAILED if result.failed else "", *map(_text, result.parts)]
+                yield "tool", markup.result_text(name, markup.paragraphs(texts))
+        elif kind is Speech:
+            made = [call for speech in items for call in speech.calls]
+            calls = {call.id: (rank, call.name) for rank, call in enumerate(made)}
+            yield from (("assistant", _speech_text(speech)) for speech in items)
+        else:
+            yield from items
+
+
+def _items(messages: list[Any]) -> Iterator[Speech | Result | tuple[str, str]]:
+    report, content = Report(), ContentReader()
+    assistant = AssistantReader(report, lambda _: False)
+    for position, given in enumerate(messages):
+        kind, message = standardize(to_message(given, position), position)
+        if kind == "system":
+            yield "system", markup.escape(system_text(message.content, position))
+        elif kind == "ai":
+            yield assistant.read(message, position)
+        elif kind == "tool":
+            yield content.tool_result(message, position)
+        else:
+            for item in content.user_items(message.content, position):
+                yield item if isinstance(item, Result) else ("user", markup.escape(_text(item)))
+    report.warn()
+
+
+def _speech_text(speech: Speech) -> str:
+    calls = [
+        {"type": "tool_use", "name": call.name, "input": call.arguments or {}}
+        for call in speech.calls
+    ]
+    return markup.assistant_text([*speech.blocks, *calls])
+
+
+def _text(part: Part) -> str:
+    if isinstance(part, Attachment):
+        raise UnsupportedContentError(f"{part.label} cannot be carried by a plain-text prompt.")
+    return str(part["text"])
