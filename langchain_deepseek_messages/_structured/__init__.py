@@ -1,0 +1,1 @@
+"""Structured output: a forced tool call, whose arguments we validate."""

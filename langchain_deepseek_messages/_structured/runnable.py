@@ -1,0 +1,79 @@
+"""The runnable that `with_structured_output` returns."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from .collector import Collector
+from .target import Target
+
+
+class StructuredOutput(Runnable[LanguageModelInput, Any]):
+    """Not `model | parser`: there, a missing answer could not become a `parsing_error`."""
+
+    def __init__(
+        self, model: Runnable[LanguageModelInput, AIMessage], target: Target, *, include_raw: bool
+    ) -> None:
+        self._model = model
+        self._target = target
+        self._include_raw = include_raw
+
+    @property
+    def InputType(self) -> Any:  # noqa: N802
+        return self._model.InputType
+
+    def invoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Any:
+        return self._call_with_config(self._invoke, input, config, **kwargs)
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Any:
+        return await self._acall_with_config(self._ainvoke, input, config, **kwargs)
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        return self._transform_stream_with_config(iter([input]), self._stream, config, **kwargs)
+
+    def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        return self._atransform_stream_with_config(_only(input), self._astream, config, **kwargs)
+
+    def _collector(self) -> Collector:
+        return Collector(self._target, include_raw=self._include_raw)
+
+    def _invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        with self._collector() as collector:
+            collector.add(self._model.invoke(input, config, **kwargs))
+        return collector.result()
+
+    async def _ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        with self._collector() as collector:
+            collector.add(await self._model.ainvoke(input, config, **kwargs))
+        return collector.result()
+
+    def _stream(self, inputs: Iterator[Any], config: Any = None, **kwargs: Any) -> Iterator[Any]:
+        with self._collector() as collector:
+            for chunk in self._model.stream(next(inputs), config, **kwargs):
+                yield from collector.add(chunk)
+        yield from collector.finish_stream()
+
+    async def _astream(
+        self, inputs: AsyncIterator[Any], config: Any = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        with self._collector() as collector:
+            async for chunk in self._model.astream(await anext(inputs), config, **kwargs):
+                for output in collector.add(chunk):
+                    yield output
+        for output in collector.finish_stream():
+            yield output
+
+
+async def _only(item: Any) -> AsyncIterator[Any]:
+    yield item
