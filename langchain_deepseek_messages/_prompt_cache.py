@@ -1,0 +1,132 @@
+"""Rewrites an agent's request so that it extends the one before it.
+
+The ledger lives in checkpoints. One that cannot be used just starts a new baseline.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from typing_extensions import TypedDict
+
+from ._request.content import blocks_of, text_block
+from ._request.system import MODE_KEY, TOOL_CHANGES, system_text
+from ._route import Route
+
+
+class Entry(TypedDict):
+    """The baseline, or one change to it."""
+
+    reply_id: str  # the first reply that saw it; the entry goes just before that message
+    prompt: str | None  # the whole prompt, or None if it did not change
+    tools: list[str]  # the tools that it adds
+
+
+class Ledger(TypedDict):
+    version: Literal[1]
+    model: str
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Plan:
+    system: SystemMessage | None
+    messages: list[Any]
+    tools: list[Any]
+    ledger: Ledger
+    pending: Entry | None  # waits for its reply's id
+
+    def ledger_after(self, result: Sequence[BaseMessage]) -> Ledger | None:
+        if self.pending is None:
+            return self.ledger
+        reply_id = next((message.id for message in result if isinstance(message, AIMessage)), None)
+        if reply_id is None:
+            return None
+        entry: Entry = {**self.pending, "reply_id": reply_id}
+        return {**self.ledger, "entries": [*self.ledger["entries"], entry]}
+
+
+def plan_request(
+    stored: object,
+    system: SystemMessage | None,
+    messages: Sequence[BaseMessage],
+    tools: Mapping[str, Any],
+    route: Route,
+) -> Plan | None:
+    """Return the request to send instead, or None to send the one that was given."""
+    if not (route.system_in_history or route.tools_in_history) or _changes_tools(system):
+        return None
+    prompt = system_text(system.content, 0) if system else ""
+    entries = _usable_entries(stored, messages, tools, route)
+    change = _change(entries, prompt, tools)
+    baseline, *updates = [*entries, change] if change else entries
+    has_no_turn_to_follow = change and (not messages or isinstance(messages[-1], AIMessage))
+    if has_no_turn_to_follow or not _fit_in_history(updates, messages, route):
+        baseline = change = {"reply_id": "", "prompt": prompt, "tools": list(tools)}
+        entries, updates = [], []
+    return Plan(
+        SystemMessage(baseline["prompt"]) if baseline["prompt"] else None,
+        _with_updates(messages, updates),
+        [tools[name] for entry in (baseline, *updates) for name in entry["tools"]],
+        {"version": 1, "model": route.model.name, "entries": entries},
+        change,
+    )
+
+
+def _usable_entries(
+    stored: Any, messages: Sequence[BaseMessage], tools: Mapping[str, Any], route: Route
+) -> list[Entry]:
+    """Summarization, a removed tool or another model each end a baseline."""
+    match stored:
+        case {"version": 1, "model": route.model.name, "entries": list(entries)}:
+            present = {message.id for message in messages}
+            if all(
+                entry["reply_id"] in present and all(name in tools for name in entry["tools"])
+                for entry in entries
+            ):
+                return entries
+    return []
+
+
+def _change(entries: list[Entry], prompt: str, tools: Mapping[str, Any]) -> Entry | None:
+    prompts = [entry["prompt"] for entry in entries if entry["prompt"] is not None]
+    known = {name for entry in entries for name in entry["tools"]}
+    change: Entry = {
+        "reply_id": "",
+        "prompt": None if prompts and prompts[-1] == prompt else prompt,
+        "tools": [name for name in tools if name not in known],
+    }
+    return change if change["prompt"] is not None or change["tools"] else None
+
+
+def _fit_in_history(updates: list[Entry], messages: Sequence[BaseMessage], route: Route) -> bool:
+    """Say whether the route takes these updates, and they would mean the same there."""
+    if not route.tools_in_history and any(entry["tools"] for entry in updates):
+        return False
+    prompts = [entry["prompt"] for entry in updates if entry["prompt"] is not None]
+    # A snapshot cannot be empty, and it would supersede the thread's own system messages.
+    has_own = any(isinstance(message, SystemMessage) and message.text for message in messages)
+    return not prompts or (route.system_in_history and all(prompts) and not has_own)
+
+
+def _changes_tools(system: SystemMessage | None) -> bool:
+    return system is not None and any(kind in TOOL_CHANGES for kind, _ in blocks_of(system.content))
+
+
+def _with_updates(messages: Sequence[BaseMessage], updates: list[Entry]) -> list[BaseMessage]:
+    before = {entry["reply_id"]: _update_message(entry) for entry in updates}
+    last = before.pop("", None)
+    merged: list[BaseMessage] = []
+    for message in messages:
+        merged += [before[message.id], message] if message.id in before else [message]
+    return [*merged, last] if last else merged
+
+
+def _update_message(entry: Entry) -> SystemMessage:
+    content: list[Any] = [text_block(entry["prompt"])] if entry["prompt"] else []
+    content += [
+        {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}}
+        for name in entry["tools"]
+    ]
+    return SystemMessage(content, additional_kwargs={MODE_KEY: "replace"})

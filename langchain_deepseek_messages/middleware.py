@@ -1,0 +1,92 @@
+"""Agent middleware. Needs the `agents` extra."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NotRequired
+
+try:
+    from langchain.agents.middleware.types import (
+        AgentMiddleware,
+        AgentState,
+        ExtendedModelResponse,
+        ModelRequest,
+        ModelResponse,
+        PrivateStateAttr,
+    )
+    from langgraph.types import Command
+except ImportError as error:
+    raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
+
+from langchain_core.tools import BaseTool
+
+from ._prompt_cache import Ledger, Plan, plan_request
+from ._request.tools import normalize_tool
+from ._route import Route
+from ._settings import SETTING_NAMES
+from .chat_models import ChatDeepSeekMessages
+
+__all__ = ["PromptCacheMiddleware"]
+
+_STATE_KEY = "deepseek_prompt_cache"
+
+_Response = ModelResponse[Any] | ExtendedModelResponse[Any]
+
+
+class _State(AgentState[Any]):
+    deepseek_prompt_cache: NotRequired[Annotated[Ledger | None, PrivateStateAttr]]
+
+
+class PromptCacheMiddleware(AgentMiddleware[_State, Any, Any]):
+    """Keeps DeepSeek's prompt cache warm when other middleware changes the prompt or adds tools.
+
+    The first prompt and tools stay as they were, and each change goes out as an update inside
+    the history. List it last: it cannot see the changes of middleware that comes after it. With
+    another model, or on a route without in-history updates, it changes nothing.
+    """
+
+    state_schema = _State
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> _Response:
+        plan = _plan(request)
+        return _record(handler(_apply(plan, request)), plan, request)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> _Response:
+        plan = _plan(request)
+        return _record(await handler(_apply(plan, request)), plan, request)
+
+
+def _plan(request: ModelRequest[Any]) -> Plan | None:
+    if not isinstance(request.model, ChatDeepSeekMessages):
+        return None
+    overrides = {
+        name: value
+        for name, value in request.model_settings.items()
+        if name in SETTING_NAMES and value is not None
+    }
+    tools = {_tool_name(tool): tool for tool in request.tools}
+    route, ledger = Route(request.model, overrides), request.state.get(_STATE_KEY)
+    return plan_request(ledger, request.system_message, request.messages, tools, route)
+
+
+def _tool_name(tool: Any) -> str:
+    return tool.name if isinstance(tool, BaseTool) else normalize_tool(tool, "A tool")["name"]
+
+
+def _apply(plan: Plan | None, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    if plan is None:
+        return request
+    return request.override(system_message=plan.system, messages=plan.messages, tools=plan.tools)
+
+
+def _record(
+    response: ModelResponse[Any], plan: Plan | None, request: ModelRequest[Any]
+) -> _Response:
+    ledger = plan and plan.ledger_after(response.result)
+    if ledger is None or ledger == request.state.get(_STATE_KEY):
+        return response
+    return ExtendedModelResponse(response, Command(update={_STATE_KEY: ledger}))
