@@ -1,0 +1,169 @@
+"""The emulator itself: routes, the script, and the prompt cache."""
+
+import json
+import re
+import threading
+import uuid
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from .._endpoint import OFFICIAL_BASE_URL
+from .._json import Json
+from ..chat_models import ChatDeepSeekMessages
+from ._events import generate
+from ._extras import add_extras, as_one_message
+from ._files import FilesRoutes, FileStore
+from ._judge import Verdict, judge
+from ._script import Cut, Line, OutputLimit, Reply, Request, Stall, Status
+from ._server import Server
+from ._transport import Transport
+from ._wire import Action, Outgoing, RejectedError, error_response, json_response, stall_actions
+
+_ROUTE = re.compile(r"/(?:(?P<messages>messages)|files(?:/(?P<file_id>[^/]+))?)$")
+
+
+class Emulator:
+    """Plays DeepSeek's Messages endpoint from a script. It is no model.
+
+    Example:
+        ```python
+        emulator = Emulator([Reply(calls=[Call("get_time")]), "It is noon."])
+        agent = create_agent(emulator.chat_model(), [get_time])
+        ```
+
+    Args:
+        script: The replies and faults to give, in order, or a function from each request to one.
+            A rejected request uses none.
+        any_forces_call: DeepSeek documents `tool_choice: any` in two ways. False treats it as
+            `auto`. True forces a call, and refuses it while thinking.
+        context_window: In tokens, which here are four characters each.
+
+    Attributes:
+        requests: Every Messages request so far.
+        files: The account's Files store.
+        transport: An httpx transport, for sync and async clients.
+    """
+
+    def __init__(
+        self,
+        script: Iterable[Line] | Callable[[Request], Line],
+        *,
+        any_forces_call: bool = False,
+        context_window: int = 1_048_576,
+    ) -> None:
+        self.requests: list[Request] = []
+        self.files = FileStore()
+        self.transport = Transport(self._respond)
+        self._responder = script if callable(script) else _in_order(script)
+        self._any_forces_call = any_forces_call
+        self._context_window = context_window
+        self._files = FilesRoutes(self.files)
+        self._seen: dict[object, list[str]] = {}  # sorted, by model and user
+        self._lock = threading.Lock()
+        self._key = f"emulated-{uuid.uuid4().hex}"  # so that two emulators share no uploads
+
+    def chat_model(self, **settings: Any) -> ChatDeepSeekMessages:
+        """Return a model that takes itself to be at DeepSeek, but whose requests all end here."""
+        defaults: dict[str, Any] = {
+            "api_key": self._key,
+            "base_url": OFFICIAL_BASE_URL,
+            "http_client": httpx.Client(transport=self.transport),
+            "http_async_client": httpx.AsyncClient(transport=self.transport),
+        }
+        return ChatDeepSeekMessages(**defaults | settings)
+
+    def serve(self) -> Server:
+        """Start a loopback server, for other clients and other processes. It takes any key."""
+        return Server(self._respond)
+
+    def _respond(self, http: httpx.Request) -> Outgoing:
+        route = _ROUTE.search(http.url.path)
+        if route is None:
+            return Outgoing(404, [])
+        if not (http.headers.get("x-api-key") or http.headers.get("authorization")):
+            return error_response(Status(401, "Authentication Fails"))
+        beta = "files-api-2025-04-14" in http.headers.get("anthropic-beta", "")
+        try:
+            if route["messages"]:
+                return self._message(http, beta=beta)
+            return self._files.respond(http, route["file_id"], beta=beta)
+        except RejectedError as rejection:
+            return error_response(rejection.status)
+
+    def _message(self, http: httpx.Request, *, beta: bool) -> Outgoing:
+        request = Request({}, dict(http.headers), len(http.content))
+        with suppress(ValueError):
+            request.body = json.loads(http.content)
+        self.requests.append(request)
+        try:
+            window = self._context_window
+            verdict = judge(http.content, self._files, files_beta=beta, context_window=window)
+            self._annotate(request, verdict)
+        except RejectedError as rejection:
+            request.rejection = str(rejection)
+            raise
+        line = self._responder(request)
+        if isinstance(line, Status):
+            return error_response(line)
+        reply = line if isinstance(line, str | Reply) else line.reply
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        limit = line.characters if isinstance(line, OutputLimit) else None
+        events, output = generate(reply, request, verdict, limit)
+        with self._lock:
+            insort(self._prompts(request, verdict), request.prompt + output)
+        return _deliver(add_extras(events, reply, request), line, stream=verdict.request.stream)
+
+    def _annotate(self, request: Request, verdict: Verdict) -> None:
+        request.thinking = verdict.request.conversation.thinking_mode
+        request.forced = verdict.request.parsing_options.starts_in_tool_calls
+        if self._any_forces_call and (request.body.get("tool_choice") or {}).get("type") == "any":
+            has_server_tool = len(request.tool_names) < len(request.body.get("tools") or ())
+            if request.thinking and not has_server_tool:
+                raise RejectedError("Thinking mode does not support this tool_choice")
+            request.forced = not request.thinking
+        request.prompt = verdict.prompt
+        with self._lock:  # in sorted order, the longest shared prefix is with a neighbour
+            earlier = self._prompts(request, verdict)
+            place = bisect_left(earlier, request.prompt)
+            neighbours = earlier[max(place - 1, 0) : place + 1]
+        shared = (_shared_length(other, request.prompt) for other in neighbours)
+        request.cached_characters = max(shared, default=0)
+
+    def _prompts(self, request: Request, verdict: Verdict) -> list[str]:
+        user_id = (request.body.get("metadata") or {}).get("user_id")
+        return self._seen.setdefault((verdict.is_pro, user_id), [])
+
+
+def _shared_length(one: str, other: str) -> int:
+    return bisect_left(range(len(one)), True, key=lambda end: not other.startswith(one[: end + 1]))
+
+
+def _in_order(script: Iterable[Line]) -> Callable[[Request], Line]:
+    lines, lock = iter([script] if isinstance(script, str) else script), threading.Lock()
+
+    def next_line(request: Request) -> Line:
+        with lock:
+            return next(lines, Status(400, "The emulator's script has no reply left"))
+
+    return next_line
+
+
+def _deliver(events: list[Json], line: Line, *, stream: bool) -> Outgoing:
+    if stream:
+        frames: list[Action] = [
+            f"event: {event['type']}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
+            for event in events
+        ]
+        outgoing = Outgoing(200, frames, {"content-type": "text/event-stream; charset=utf-8"})
+    else:
+        outgoing = json_response(as_one_message(events))
+    if isinstance(line, Cut):
+        outgoing.actions[line.after if stream else 0 :] = [None]
+    elif isinstance(line, Stall):
+        keep_alive, after = (b": keep-alive\n\n", line.after) if stream else (b"\n", 0)
+        outgoing.actions[after:after] = stall_actions(line, keep_alive)
+    return outgoing
