@@ -1,0 +1,1 @@
+"""The benchmark and the soak. Neither is part of the installed package."""

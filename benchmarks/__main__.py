@@ -1,0 +1,105 @@
+"""Runs the benchmark, and prints its tables as Markdown."""
+
+import argparse
+import asyncio
+import cProfile
+import os
+import platform
+import pstats
+
+from langchain_deepseek_messages.middleware import PromptCacheMiddleware
+
+from . import cache
+from .clients import CLIENTS, PEERS, ours
+from .frames import replay
+from .loopback import serve
+from .measure import ColdStart, Trial, interleave
+from .workloads import WORKLOADS
+
+COLD_START_TARGET = 0.65
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def compare(label, target, costs):
+    ratio = costs["ours"].seconds / min(costs[peer].seconds for peer in PEERS)
+    cells = [f"{c.seconds * 1e3:,.1f} ms, {c.peak_bytes / 2**20:.2f} MiB" for c in costs.values()]
+    verdict = "none" if target is None else f"{target}, {'met' if ratio <= target else 'missed'}"
+    row(label, *cells, f"{ratio:.2f}", verdict)
+
+
+def cpu(workloads, url, runner, rounds):
+    header("Work", *CLIENTS, "Ours / faster peer", "Target")
+    for workload in workloads:
+        trials = {name: Trial(workload, build, url, runner) for name, build in CLIENTS.items()}
+        compare(workload.label, workload.target, interleave(trials, rounds))
+
+
+def cold_start(url, rounds):
+    trials = {name: ColdStart(name, url) for name in CLIENTS}
+    compare("Import, construct, first call", COLD_START_TARGET, interleave(trials, rounds))
+
+
+def growth(workloads, url, runner, rounds):
+    header("At ten times the size", "Our CPU", "Our memory", "The floor's CPU")
+    for workload in workloads:
+        trials = {
+            (name, scale): Trial(workload, CLIENTS[name], url, runner, scale)
+            for name in ("ours", "floor")
+            for scale in (1, 10)
+        }
+        small, large, small_floor, large_floor = interleave(trials, rounds).values()
+        factors = (
+            large.seconds / small.seconds,
+            large.peak_bytes / small.peak_bytes,
+            large_floor.seconds / small_floor.seconds,
+        )
+        row(workload.label, *(f"{factor:.1f}x" for factor in factors))
+
+
+def prompt_cache():
+    header("A 30-turn agent", "Uncached share of input", "Prompts that rewrite the one before")
+    for label, middleware in ("Without", []), ("With", [PromptCacheMiddleware()]):
+        requests = cache.run_agent(middleware)
+        rewritten = f"{cache.rewritten_prompts(requests)} of {len(requests) - 1}"
+        row(f"{label} PromptCacheMiddleware", f"{cache.uncached_share(requests):.1%}", rewritten)
+
+
+def profile(workload, url, runner):
+    work = Trial(workload, ours, url, runner).work
+    with cProfile.Profile() as profiler:
+        for _ in range(10 * workload.repeats):
+            work()
+    pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(30)
+
+
+def main():
+    by_name = {workload.name: workload for workload in WORKLOADS}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15, help="timings of each client")
+    parser.add_argument("--only", nargs="+", choices=by_name, help="compare just these workloads")
+    parser.add_argument("--profile", choices=by_name, help="profile our client at one workload")
+    options = parser.parse_args()
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    with serve(replay) as url, asyncio.Runner() as runner:
+        if options.profile:
+            profile(by_name[options.profile], url, runner)
+        elif options.only:
+            cpu([by_name[name] for name in options.only], url, runner, options.rounds)
+        else:
+            cpu(WORKLOADS, url, runner, options.rounds)
+            cold_start(url, options.rounds)
+            growth(WORKLOADS, url, runner, max(1, options.rounds // 3))
+            prompt_cache()
+
+
+if __name__ == "__main__":
+    main()

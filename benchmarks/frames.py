@@ -1,0 +1,74 @@
+"""Replies built by DeepSeek's own code, in both of its protocols, and a handler that replays them."""
+
+import re
+from functools import cache
+
+from .loopback import END_OF_BODY, chunk, head
+
+WORDS = (" the", " cat", " sat", " on", " a", " warm", " mat", ".")
+CALL_OPENING = (
+    '\n\n<｜DSML｜ calls>\n<｜DSML｜ invoke name="write">\n'
+    '<｜DSML｜ parameter name="text" string="true">'
+)
+CALL_CLOSING = "</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>"
+
+
+def tokens(count):
+    return [WORDS[index % len(WORDS)] for index in range(count)]
+
+
+def expected_text(count):
+    return "".join(tokens(count))
+
+
+@cache
+def response(kind, count, *, messages, stream):
+    """The whole HTTP response for `count` tokens of text or of a call, one chunk per event."""
+    import deepseek_recipe as recipe  # only the server's process pays for this import
+
+    schema = {"type": "object"}
+    tool = {"name": "write", "input_schema": schema}
+    if not messages:
+        tool = {"type": "function", "function": {"name": "write", "parameters": schema}}
+    body = {
+        "model": "DeepSeek-V4.1-Flash",
+        "messages": [{"role": "user", "content": "Go."}],
+        "tools": [tool],
+        "thinking": {"type": "disabled"},
+        "stream": True,
+    }
+    protocol = recipe.MessagesRequest if messages else recipe.ChatCompletionRequest
+    whole = recipe.MessagesResponse if messages else recipe.ChatCompletionResponse
+    request = protocol(body).convert(recipe.ConversionOptions())
+    generator = protocol.chunk_generator(request, "benchmark", "deepseek-flash")
+    processor = recipe.StreamProcessor(generator, request.parsing_options)
+    output = tokens(count) if kind == "text" else [CALL_OPENING, *tokens(count), CALL_CLOSING]
+    steps = [
+        recipe.InferenceChunk.ready(prompt_usage=recipe.PromptUsage(prompt_tokens=10)),
+        *(recipe.InferenceChunk.text(token, 1) for token in output),
+        recipe.InferenceChunk.finish(recipe.InferenceFinishReason.Stop),
+    ]
+    events = [event for step in steps for event in processor.push(step)]
+    if stream:
+        return head() + b"".join(map(chunk, _sse(events, whole))) + END_OF_BODY
+    message = whole("benchmark", "deepseek-flash", 0, 10, 0)
+    for event in events:
+        message.accumulate(event)
+    return head(content_type="application/json") + chunk(message.to_json().encode()) + END_OF_BODY
+
+
+def _sse(events, protocol):
+    for event in events:
+        name = protocol.sse_event_name(event)
+        yield (
+            f"event: {name}\n" if name else ""
+        ).encode() + f"data: {event.to_json()}\n\n".encode()
+    if done := protocol.sse_done_data():
+        yield f"data: {done}\n\n".encode()
+
+
+async def replay(path, body, writer):
+    """Answer `/KIND/COUNT/...` in the protocol that the rest of the path names."""
+    _, kind, count, route = path.split("/", 3)
+    stream = re.search(rb'"stream": ?true', body) is not None
+    writer.write(response(kind, int(count), messages=route.endswith("messages"), stream=stream))

@@ -1,0 +1,89 @@
+"""Client CPU time and peak memory, for one workload or one cold start."""
+
+import gc
+import json
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from dataclasses import dataclass
+from pathlib import Path
+
+from .frames import expected_text
+
+COLD_START = """
+import json, re, sys, time
+from benchmarks.clients import CLIENTS
+text = CLIENTS[sys.argv[1]](sys.argv[2]).invoke("Go.").text
+seconds = time.process_time()
+peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1] if sys.platform == "linux" else 0
+print(json.dumps([text, seconds, int(peak) * 1024]))
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: int
+
+
+class Trial:
+    """One client at one workload."""
+
+    def __init__(self, workload, build_client, url, runner, scale=1):
+        size = workload.size * scale
+        self._tokens = workload.tokens or size
+        self._repeats = workload.repeats
+        model = build_client(f"{url}/{workload.kind}/{self._tokens}")
+        self.work = workload.prepare(model, runner, size)
+        self._samples = []
+        check(self.work(), self._tokens)  # also warms up imports and connections
+
+    def sample(self):
+        gc.collect()
+        gc.freeze()
+        started = time.process_time()
+        outputs = [output for _ in range(self._repeats) for output in self.work()]
+        self._samples.append((time.process_time() - started) / self._repeats)
+        gc.unfreeze()
+        check(outputs, self._tokens)
+
+    def cost(self):
+        """Memory is traced in a run of its own, since tracing slows everything down."""
+        gc.collect()
+        tracemalloc.start()
+        self.work()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return Cost(statistics.median(self._samples), peak)
+
+
+class ColdStart:
+    """Import, construct and first call, in a new interpreter. Memory is its resident peak."""
+
+    def __init__(self, client_name, url):
+        self._command = [sys.executable, "-c", COLD_START, client_name, f"{url}/text/30"]
+        self._samples = []
+
+    def sample(self):
+        printed = subprocess.check_output(self._command, cwd=Path(__file__).parents[1], timeout=120)
+        text, seconds, self._peak = json.loads(printed)
+        check([text], 30)
+        self._samples.append(seconds)
+
+    def cost(self):
+        return Cost(statistics.median(self._samples), self._peak)
+
+
+def check(outputs, tokens):
+    if not outputs or set(outputs) != {expected_text(tokens)}:
+        raise AssertionError(f"A client gave the wrong output: {str(outputs)[:200]}")
+
+
+def interleave(trials, rounds):
+    """Take turns, so that a change in the machine's speed hits every client alike."""
+    for _ in range(rounds):
+        for trial in trials.values():
+            trial.sample()
+    return {name: trial.cost() for name, trial in trials.items()}
