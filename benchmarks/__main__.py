@@ -2,11 +2,13 @@
 
 import argparse
 import asyncio
+import compileall
 import cProfile
 import os
 import platform
 import pstats
 
+import langchain_deepseek_messages
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 
 from . import cache
@@ -44,6 +46,8 @@ def cpu(workloads, url, runner, rounds):
 
 
 def cold_start(url, rounds):
+    for folder in (*langchain_deepseek_messages.__path__, os.path.dirname(__file__)):
+        compileall.compile_dir(folder, quiet=1)  # as pip has done for the peers
     trials = {name: ColdStart(name, url) for name in CLIENTS}
     compare("Import, construct, first call", COLD_START_TARGET, interleave(trials, rounds))
 
@@ -97,7 +101,7 @@ def main():
         else:
             cpu(WORKLOADS, url, runner, options.rounds)
             cold_start(url, options.rounds)
-            growth(WORKLOADS, url, runner, max(1, options.rounds // 3))
+            growth(WORKLOADS, url, runner, max(1, options.rounds // 5))
             prompt_cache()
 
 

@@ -1,4 +1,4 @@
-"""Replies built by DeepSeek's own code, in both of its protocols, and a handler that replays them."""
+"""Replies built by DeepSeek's own code in both of its protocols, and a handler to replay them."""
 
 import re
 from functools import cache

@@ -17,7 +17,8 @@ import json, re, sys, time
 from benchmarks.clients import CLIENTS
 text = CLIENTS[sys.argv[1]](sys.argv[2]).invoke("Go.").text
 seconds = time.process_time()
-peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1] if sys.platform == "linux" else 0
+status = open("/proc/self/status").read() if sys.platform == "linux" else "VmHWM: 0"
+peak = re.search(r"VmHWM:\\s*(\\d+)", status)[1]
 print(json.dumps([text, seconds, int(peak) * 1024]))
 """
 

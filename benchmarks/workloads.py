@@ -1,4 +1,4 @@
-"""The work that is timed. Each workload returns its outputs, to be checked after the clock stops."""
+"""The work that is timed. Each workload returns its outputs, to be checked afterwards."""
 
 import asyncio
 import json
@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+THOUGHT = "I should write it. " * 10
+SIGNATURE = "s" * 36
 
 
 @dataclass(frozen=True)
@@ -64,33 +67,58 @@ def invoke(model, runner, size):
     return lambda: [model.invoke("Go.").text]
 
 
-def long_history(model, runner, size):
-    """An agent's thread. Each client's own extras are there: for us, an envelope to replay."""
+def plain_history(model, runner, size):
+    """The very same messages for every client, with no reasoning."""
+    return _continue_thread(model, size, _plain)
+
+
+def own_history(model, runner, size):
+    """A thinking agent's thread, with each reply in the shape that the client itself stores."""
+    shapes = {"ChatDeepSeekMessages": _with_envelope, "ChatAnthropic": _with_blocks}
+    return _continue_thread(model, size, shapes.get(type(model).__name__, _with_reasoning))
+
+
+def _continue_thread(model, size, reply):
     bound = model.bind_tools([tool(f"write_{number}") for number in range(30)])
-    keeps_envelopes = type(model).__name__ == "ChatDeepSeekMessages"
-    history = [m for step in range(size // 4) for m in _step(step, envelopes=keeps_envelopes)]
-    history = [*history[:-1], HumanMessage("Go.")]
+    history = []
+    for step in range(size // 4):
+        arguments = {"text": "note " * 20, "path": "notes.md"}
+        history += [
+            HumanMessage("Please write this down. " * 5),
+            reply("", [{"name": "write_0", "args": arguments, "id": f"call_{step}"}]),
+            ToolMessage("ok " * 100, tool_call_id=f"call_{step}"),
+            reply("It is written. " * 10, []),
+        ]
+    history[-1] = HumanMessage("Go.")
     return lambda: [bound.invoke(history).text]
 
 
-def _step(step, *, envelopes):
-    thought, answer, call_id = "I should write it. " * 10, "It is written. " * 10, f"call_{step}"
+def _plain(text, calls):
+    return AIMessage(text, tool_calls=calls)
 
-    def extras(last_block):
-        blocks = [{"kind": "thinking", "length": len(thought), "signature": "s" * 36}, last_block]
-        envelope = {"version": 1, "protocol": "messages", "model": "deepseek-flash"}
-        replay = {"deepseek_replay": {**envelope, "blocks": blocks}} if envelopes else {}
-        return {"reasoning_content": thought, **replay}
 
-    call = {"name": "write_0", "args": {"text": "note " * 20, "path": "notes.md"}, "id": call_id}
-    return [
-        HumanMessage("Please write this down. " * 5),
-        AIMessage(
-            "", tool_calls=[call], additional_kwargs=extras({"kind": "tool_use", "id": call_id})
-        ),
-        ToolMessage("ok " * 100, tool_call_id=call_id),
-        AIMessage(answer, additional_kwargs=extras({"kind": "text", "length": len(answer)})),
+def _with_reasoning(text, calls):
+    return AIMessage(text, tool_calls=calls, additional_kwargs={"reasoning_content": THOUGHT})
+
+
+def _with_envelope(text, calls):
+    blocks = [{"kind": "thinking", "length": len(THOUGHT), "signature": SIGNATURE}]
+    blocks += [{"kind": "text", "length": len(text)}] if text else []
+    blocks += [{"kind": "tool_use", "id": call["id"]} for call in calls]
+    message = _with_reasoning(text, calls)
+    envelope = {"version": 1, "protocol": "messages", "model": "deepseek-flash", "blocks": blocks}
+    message.additional_kwargs["deepseek_replay"] = envelope
+    return message
+
+
+def _with_blocks(text, calls):
+    blocks = [{"type": "thinking", "thinking": THOUGHT, "signature": SIGNATURE}]
+    blocks += [{"type": "text", "text": text}] if text else []
+    blocks += [
+        {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["args"]}
+        for call in calls
     ]
+    return AIMessage(blocks, tool_calls=calls, response_metadata={"model_provider": "anthropic"})
 
 
 WORKLOADS = [
@@ -98,9 +126,10 @@ WORKLOADS = [
     Workload("astream", "`astream`, 3,000 deltas", 0.5, astream, 3000),
     Workload("call", "One tool call in 3,000 fragments", 0.6, tool_call, 3000, kind="call"),
     Workload("invoke", "`invoke`, 30-token reply", 1.0, invoke, 30, repeats=50),
+    Workload("history", "400 plain messages, 30 tools", 0.4, plain_history, 400, 30, repeats=10),
     Workload(
-        "history", "`invoke`, 400 messages and 30 tools", 0.4, long_history, 400, 30, repeats=10
+        "thread", "400 messages with thinking, 30 tools", 0.4, own_history, 400, 30, repeats=10
     ),
     Workload("concurrent", "100 concurrent `astream`s of 30 tokens", 0.5, concurrent, 100, 30),
-    Workload("long-invoke", "`invoke`, 3,000-token reply", None, invoke, 3000, repeats=5),
+    Workload("long-invoke", "`invoke`, 3,000-token reply", None, invoke, 3000, repeats=3),
 ]

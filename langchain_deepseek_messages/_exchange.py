@@ -102,7 +102,7 @@ class Exchange:
             raise
         reply.settle()
         yield from self._listener.take()
-        yield from drain()
+        yield from drain(response)
         return reply
 
     def _check_is_stream(self, response: httpx.Response) -> Flow[None]:

@@ -3,7 +3,7 @@
 Users keep envelopes in checkpoints, so version 1 must stay readable in every later release.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict
 
 __all__ = ["ReplayBlock", "ReplayEnvelope"]
 
@@ -12,13 +12,7 @@ VERSION: Literal[1] = 1
 
 BlockKind = Literal["thinking", "text", "tool_use", "server_tool_use", "server_tool_result"]
 
-_ALIGNMENT: dict[object, tuple[str, type]] = {
-    "thinking": ("length", int),
-    "text": ("length", int),
-    "tool_use": ("id", str),
-    "server_tool_use": ("id", str),
-    "server_tool_result": ("id", str),
-}
+_KINDS_WITH_ID = frozenset({"tool_use", "server_tool_use", "server_tool_result"})
 
 
 class ReplayBlock(TypedDict):
@@ -50,34 +44,41 @@ def build_envelope(model: str, blocks: list[ReplayBlock]) -> ReplayEnvelope:
     return {"version": VERSION, "protocol": "messages", "model": model, "blocks": blocks}
 
 
-def open_envelope(value: object, reasoning: str) -> ReplayEnvelope:
-    """Check a stored envelope, and that it still describes its message's reasoning."""
-    if not isinstance(value, dict) or value.get("version") != VERSION:
+def align(envelope: Any, reasoning: str, text: str) -> tuple[str, list[ReplayBlock]]:
+    """Check a stored envelope. Return its model, and blocks whose lengths fit this content."""
+    if not isinstance(envelope, dict) or envelope.get("version") != VERSION:
         raise UnusableEnvelopeError("is of an unknown version")
-    blocks = value.get("blocks")
-    if not (
-        value.get("protocol") == "messages"
-        and isinstance(value.get("model"), str)
-        and isinstance(blocks, list)
-        and all(map(_is_block, blocks))
-    ):
-        raise UnusableEnvelopeError("is damaged")
-    if total_length(blocks, "thinking") != len(reasoning):
-        raise UnusableEnvelopeError("does not match the message's reasoning")
-    return cast(ReplayEnvelope, value)
-
-
-def total_length(blocks: list[ReplayBlock], kind: BlockKind) -> int:
-    return sum([block["length"] for block in blocks if block["kind"] == kind])
-
-
-def _is_block(block: Any) -> bool:
     try:
-        field, expected = _ALIGNMENT[block["kind"]]
-        return (
-            type(block[field]) is expected
-            and block.get("length", 0) >= 0
-            and isinstance(block.get("signature", ""), str)
-        )
+        model, blocks = envelope["model"], envelope["blocks"]
+        reasoning_length, text_length = _measure(blocks)
+        if envelope["protocol"] != "messages" or not isinstance(model, str):
+            raise TypeError
     except (KeyError, TypeError):
-        return False
+        raise UnusableEnvelopeError("is damaged") from None
+    if reasoning_length != len(reasoning):
+        raise UnusableEnvelopeError("does not match the message's reasoning")
+    return model, blocks if text_length == len(text) else _with_one_text_slot(blocks, len(text))
+
+
+def _measure(blocks: Any) -> tuple[int, int]:
+    """Return the lengths of reasoning and text, or raise KeyError or TypeError."""
+    if not isinstance(blocks, list):
+        raise TypeError
+    lengths = {"thinking": 0, "text": 0}
+    for block in blocks:
+        if (kind := block["kind"]) in _KINDS_WITH_ID:
+            valid = isinstance(block["id"], str)
+        else:
+            lengths[kind] += (length := block["length"])
+            valid = type(length) is int and length >= 0 and type(block.get("signature", "")) is str
+        if not valid:
+            raise TypeError
+    return lengths["thinking"], lengths["text"]
+
+
+def _with_one_text_slot(blocks: list[ReplayBlock], length: int) -> list[ReplayBlock]:
+    """Edited text no longer fits its slots, so all of it goes into the last."""
+    slots = [place for place, block in enumerate(blocks) if block["kind"] == "text"]
+    last = slots[-1] if slots else len(blocks)
+    before = [block for block in blocks[:last] if block["kind"] != "text"]
+    return [*before, {"kind": "text", "length": length}, *blocks[last + 1 :]]

@@ -68,9 +68,7 @@ def request_id(response: httpx.Response) -> str | None:
     return next(filter(None, map(response.headers.get, _REQUEST_ID_HEADERS)), None)
 
 
-def classify(
-    response: httpx.Response, body: bytes | str, endpoint: Endpoint
-) -> errors.DeepSeekError:
+def classify(response: httpx.Response, body: bytes, endpoint: Endpoint) -> errors.DeepSeekError:
     """Build the error for a failed status, an error body under HTTP 200, or an error event."""
     status = response.status_code
     error_type, text = _read_body(body)
@@ -103,9 +101,9 @@ def _kind(status: int, error_type: str, text: str) -> _Kind:
     return _BY_TYPE.get(error_type, errors.ServerError)
 
 
-def _read_body(body: bytes | str) -> tuple[str, str]:
+def _read_body(body: bytes) -> tuple[str, str]:
     """Return the error's type and text, from either JSON shape, or from HTML or plain text."""
-    text = body if isinstance(body, str) else body.decode(errors="replace")
+    text = body.decode(errors="replace")
     with suppress(ValueError):
         match from_json(text):
             case {"error": {"message": str(message)} as error}:
@@ -136,7 +134,7 @@ def translated(
         _annotate(error, response)
         raise
     except httpx.HTTPStatusError as cause:  # from an event hook on the caller's client
-        raise classify(cause.response, "", endpoint) from cause
+        raise classify(cause.response, b"", endpoint) from cause
     except (httpx.RequestError, OSError) as cause:
         failure = _from_exception(cause, endpoint, timeout, began=response is not None)
         raise _annotate(failure, response) from cause

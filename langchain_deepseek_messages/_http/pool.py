@@ -1,7 +1,7 @@
-"""A model's HTTP clients.
+"""A model's connections.
 
 httpcore's pool scans all its connections on every request, which is quadratic when hundreds of
-streams run at once. So each request borrows a client of its own, which holds one connection.
+streams run at once. So each request borrows a transport of its own, which holds one connection.
 Taking and returning one costs the same at any concurrency, and there is no cap.
 """
 
@@ -9,19 +9,21 @@ import asyncio
 import os
 import ssl
 import time
+import urllib.request
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import httpx
 
 _KEEP_ALIVE_SECONDS = 30.0
 _LIMITS = httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
 
-_Client = TypeVar("_Client", httpx.Client, httpx.AsyncClient)
+_Transport = TypeVar("_Transport", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+_Origin = tuple[str, bytes]
 
 
 @cache
@@ -29,63 +31,78 @@ def _ssl_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _new_async_client() -> httpx.AsyncClient:
-    return httpx.AsyncClient(verify=_ssl_context(), limits=_LIMITS)
+def _transport_options(origin: _Origin) -> dict[str, Any]:
+    """This can block: it reads the CA bundle, and on some systems their proxy settings."""
+    scheme, host = origin
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(host.decode()):
+        proxy = None
+    elif "://" not in proxy:
+        proxy = f"http://{proxy}"
+    return {"verify": _ssl_context(), "limits": _LIMITS, "proxy": proxy}
 
 
-class _Shelf(Generic[_Client]):
-    """Idle clients, newest on the right. Deque operations are atomic, so there is no lock."""
+class _Shelf(Generic[_Transport]):
+    """Idle transports, newest on the right. Deque operations are atomic, so there is no lock."""
 
-    def __init__(self) -> None:
-        self._idle: deque[tuple[float, _Client]] = deque()
+    def __init__(self, origin: _Origin) -> None:
+        self._origin = origin
+        self._options: dict[str, Any] | None = None
+        self._idle: deque[tuple[float, _Transport]] = deque()
         self._retired = False
 
-    def _newest(self) -> _Client | None:
+    def _newest(self) -> _Transport | None:
         try:
             return self._idle.pop()[1]
         except IndexError:
             return None
 
-    def _shelve(self, client: _Client) -> Iterator[_Client]:
-        """Keep a client, and yield those that are now due to be closed."""
+    def _shelve(self, transport: _Transport) -> Iterator[_Transport]:
+        """Keep a transport, and yield those that are now due to be closed."""
         now = time.monotonic()
-        self._idle.append((now, client))
+        self._idle.append((now, transport))
         return self._idle_since(now if self._retired else now - _KEEP_ALIVE_SECONDS)
 
-    def _retire(self) -> Iterator[_Client]:
-        """Yield every client. Those in use are closed as they come back."""
+    def _retire(self) -> Iterator[_Transport]:
+        """Yield every transport. Those in use are closed as they come back."""
         self._retired = True
         return self._idle_since(time.monotonic())
 
-    def _idle_since(self, moment: float) -> Iterator[_Client]:
+    def _idle_since(self, moment: float) -> Iterator[_Transport]:
         with suppress(IndexError):
             while self._idle[0][0] <= moment:
                 yield self._idle.popleft()[1]
 
 
-class Shelf(_Shelf[httpx.Client]):
-    def take(self) -> httpx.Client:
-        return self._newest() or httpx.Client(verify=_ssl_context(), limits=_LIMITS)
+class Shelf(_Shelf[httpx.HTTPTransport]):
+    def take(self) -> httpx.HTTPTransport:
+        self._options = self._options or _transport_options(self._origin)
+        return self._newest() or httpx.HTTPTransport(**self._options)
 
-    def put(self, client: httpx.Client) -> None:
-        for stale in self._shelve(client):
+    def put(self, transport: httpx.HTTPTransport) -> None:
+        for stale in self._shelve(transport):
             stale.close()
 
     def close(self) -> None:
-        for client in self._retire():
-            client.close()
+        for transport in self._retire():
+            transport.close()
 
 
-class AsyncShelf(_Shelf[httpx.AsyncClient]):
-    async def take(self) -> httpx.AsyncClient:
-        if client := self._newest():
-            return client
-        if _ssl_context.cache_info().currsize:
-            return _new_async_client()
-        return await asyncio.to_thread(_new_async_client)  # the first one reads the CA bundle
+class AsyncShelf(_Shelf[httpx.AsyncHTTPTransport]):
+    def __init__(self, origin: _Origin) -> None:
+        super().__init__(origin)
+        self._setting_up = asyncio.Lock()
 
-    async def put(self, client: httpx.AsyncClient) -> None:
-        for stale in self._shelve(client):
+    async def take(self) -> httpx.AsyncHTTPTransport:
+        if self._options is None:
+            async with self._setting_up:
+                if self._options is None:
+                    self._options = await asyncio.to_thread(_transport_options, self._origin)
+        return self._newest() or httpx.AsyncHTTPTransport(**self._options)
+
+    async def put(self, transport: httpx.AsyncHTTPTransport) -> None:
+        for stale in self._shelve(transport):
             await stale.aclose()
 
     async def keep_until_shutdown(self) -> AsyncGenerator[None, None]:
@@ -93,41 +110,46 @@ class AsyncShelf(_Shelf[httpx.AsyncClient]):
         try:
             yield
         finally:
-            for client in self._retire():
-                await client.aclose()
+            for transport in self._retire():
+                await transport.aclose()
 
 
 class Pool:
-    """Creates clients lazily: one shelf for threads, and one for each event loop."""
+    """Creates shelves lazily: for each origin, one for threads and one for each event loop."""
 
     def __init__(self) -> None:
-        self._shelves: dict[int, Shelf] = {}  # by process: a forked child needs its own sockets
-        self._loops: dict[
-            asyncio.AbstractEventLoop, tuple[AsyncShelf, AsyncGenerator[None, None]]
+        # By process too, since a forked child needs sockets of its own.
+        self._shelves: dict[tuple[int, _Origin], Shelf] = {}
+        self._async_shelves: dict[
+            tuple[asyncio.AbstractEventLoop, _Origin], tuple[AsyncShelf, AsyncGenerator[None, None]]
         ] = {}
-        weakref.finalize(self, _close_shelf, self._shelves)
+        weakref.finalize(self, _close_shelves, self._shelves)
 
-    def shelf(self) -> Shelf:
-        return self._shelves.setdefault(os.getpid(), Shelf())
+    def shelf(self, url: httpx.URL) -> Shelf:
+        key = os.getpid(), (url.scheme, url.netloc)
+        return self._shelves.get(key) or self._shelves.setdefault(key, Shelf(key[1]))
 
-    async def async_shelf(self) -> AsyncShelf:
-        loop = asyncio.get_running_loop()
-        if loop not in self._loops:
-            for other in list(self._loops):
-                if other.is_closed():
-                    self._loops.pop(other, None)
-            shelf = AsyncShelf()
-            self._loops[loop] = shelf, (keeper := shelf.keep_until_shutdown())
+    async def async_shelf(self, url: httpx.URL) -> AsyncShelf:
+        key = asyncio.get_running_loop(), (url.scheme, url.netloc)
+        if key not in self._async_shelves:
+            for other in list(self._async_shelves):
+                if other[0].is_closed():
+                    self._async_shelves.pop(other, None)
+            shelf = AsyncShelf(key[1])
+            self._async_shelves[key] = shelf, (keeper := shelf.keep_until_shutdown())
             await anext(keeper)
-        return self._loops[loop][0]
+        return self._async_shelves[key][0]
 
     def close(self) -> None:
-        _close_shelf(self._shelves)
+        _close_shelves(self._shelves)
 
     async def aclose(self) -> None:
         self.close()
-        if entry := self._loops.pop(asyncio.get_running_loop(), None):
-            await entry[1].aclose()
+        for key in list(self._async_shelves):
+            if key[0] is asyncio.get_running_loop() and (
+                entry := self._async_shelves.pop(key, None)
+            ):
+                await entry[1].aclose()
 
     # Connections are no part of a model's value: copies start without, and comparisons skip them.
     def __reduce__(self) -> tuple[type["Pool"], tuple[()]]:
@@ -137,6 +159,7 @@ class Pool:
         return isinstance(other, Pool)
 
 
-def _close_shelf(shelves: dict[int, Shelf]) -> None:
-    if shelf := shelves.pop(os.getpid(), None):
-        shelf.close()
+def _close_shelves(shelves: dict[tuple[int, _Origin], Shelf]) -> None:
+    for key in list(shelves):
+        if key[0] == os.getpid() and (shelf := shelves.pop(key, None)):
+            shelf.close()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import TypeVar
+from weakref import WeakSet
 
 import httpx
 
@@ -22,6 +23,8 @@ _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 8.0
 _DRAIN_SECONDS = 0.5
 _PLAIN_READ = Read()
+
+_known_to_end: WeakSet[object] = WeakSet()
 
 
 class Deadline:
@@ -74,11 +77,18 @@ def check_encoding(response: httpx.Response) -> None:
         raise MalformedResponseError("The reply is compressed with something other than gzip.")
 
 
-def drain() -> Flow[None]:
-    """Read the end of a finished reply, so that its connection can be used again."""
+def drain(response: httpx.Response) -> Flow[None]:
+    """Read the end of a finished reply, so that its connection can be used again.
+
+    Some gateways never end the body, so the wait is short. That takes a timer, which a connection
+    is spared once it has shown that it does end them.
+    """
+    connection = response.extensions.get("network_stream", response)
+    read = _PLAIN_READ if connection in _known_to_end else Read(_DRAIN_SECONDS)
     with suppress(httpx.RequestError, OSError):
         for _ in range(3):  # a gateway may add `[DONE]` or a last keep-alive
-            if not (yield from Read(_DRAIN_SECONDS)):
+            if not (yield from read):
+                _known_to_end.add(connection)
                 return
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import httpx
@@ -15,11 +16,14 @@ from .pool import AsyncShelf, Pool, Shelf
 
 @dataclass(frozen=True, slots=True)
 class Clients:
-    """Where a call gets its clients. The caller's own win, and are never closed."""
+    """Where a call gets connections. The caller's own clients win, and are never closed."""
 
     pool: Pool
     own: httpx.Client | None
     own_async: httpx.AsyncClient | None
+
+
+_parse_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +34,17 @@ class Request:
     timeout: float
     payload: Mapping[str, Any] = field(repr=False)  # httpx's content, params, data and files
 
-    def build(self, client: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+    def for_client(self, client: httpx.Client | httpx.AsyncClient) -> httpx.Request:
         return client.build_request(
             self.method, self.url, headers=self.headers, timeout=self.timeout, **self.payload
+        )
+
+    def for_transport(self) -> httpx.Request:
+        """We need none of a client's cookies, auth and redirects, a tenth of a short call."""
+        limits = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), self.timeout)}
+        url = _parse_url(self.url)
+        return httpx.Request(
+            self.method, url, headers=self.headers, extensions=limits, **self.payload
         )
 
 
@@ -41,15 +53,21 @@ class Session:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._borrowed: tuple[Shelf, httpx.Client] | None = None
+        self._borrowed: tuple[Shelf, httpx.HTTPTransport] | None = None
         self._response: httpx.Response | None = None
 
     def send(self, request: Request) -> httpx.Response:
         self.close()
-        client = self.clients.own or self._borrow()
-        self._response = client.send(request.build(client), stream=True, follow_redirects=False)
-        self._body = self._response.iter_bytes()
-        return self._response
+        if client := self.clients.own:
+            response = client.send(request.for_client(client), stream=True, follow_redirects=False)
+        else:
+            built = request.for_transport()
+            shelf = self.clients.pool.shelf(built.url)
+            self._borrowed = shelf, (transport := shelf.take())
+            response = transport.handle_request(built)
+        self._response = response
+        self._body = iter(_raw_stream(response) or response.iter_bytes())
+        return response
 
     def read(self, limit: float | None) -> bytes:
         if limit is None or self._response is None:
@@ -63,13 +81,8 @@ class Session:
         if response is not None:
             response.close()
         if borrowed:
-            shelf, client = borrowed
-            shelf.put(client)
-
-    def _borrow(self) -> httpx.Client:
-        shelf = self.clients.pool.shelf()
-        self._borrowed = shelf, (client := shelf.take())
-        return client
+            shelf, transport = borrowed
+            shelf.put(transport)
 
 
 class AsyncSession:
@@ -77,38 +90,56 @@ class AsyncSession:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._borrowed: tuple[AsyncShelf, httpx.AsyncClient] | None = None
+        self._borrowed: tuple[AsyncShelf, httpx.AsyncHTTPTransport] | None = None
         self._response: httpx.Response | None = None
+        self._read_to_end = False
 
     async def send(self, request: Request) -> httpx.Response:
         await self.close()
-        client = self.clients.own_async or await self._borrow()
-        built = request.build(client)
-        self._response = await client.send(built, stream=True, follow_redirects=False)
-        self._body = self._response.aiter_bytes()
-        return self._response
+        if client := self.clients.own_async:
+            built = request.for_client(client)
+            response = await client.send(built, stream=True, follow_redirects=False)
+        else:
+            built = request.for_transport()
+            shelf = await self.clients.pool.async_shelf(built.url)
+            self._borrowed = shelf, (transport := await shelf.take())
+            response = await transport.handle_async_request(built)
+        self._response = response
+        self._body = aiter(_raw_stream(response) or response.aiter_bytes())
+        return response
 
     async def read(self, limit: float | None) -> bytes:
         if limit is None:
-            return await anext(self._body, b"")
-        async with asyncio.timeout(limit):
-            return await anext(self._body, b"")
+            data = await anext(self._body, b"")
+        else:
+            async with asyncio.timeout(limit):
+                data = await anext(self._body, b"")
+        self._read_to_end = not data
+        return data
 
     async def close(self) -> None:
         response, self._response = self._response, None
         borrowed, self._borrowed = self._borrowed, None
-        finished = response is not None and response.is_closed
-        if response is not None and not finished:
-            await response.aclose()
-        if borrowed:
-            shelf, client = borrowed
-            # A cancellation can leave httpcore holding a half-open connection for ever.
-            await (shelf.put(client) if finished else client.aclose())
+        reusable, self._read_to_end = self._read_to_end, False
+        try:
+            if response is not None:
+                await response.aclose()
+        except BaseException:
+            reusable = False
+            raise
+        finally:
+            if borrowed:
+                shelf, transport = borrowed
+                # A cancellation can leave httpcore holding a half-open connection for ever.
+                await (shelf.put(transport) if reusable else transport.aclose())
 
-    async def _borrow(self) -> httpx.AsyncClient:
-        shelf = await self.clients.pool.async_shelf()
-        self._borrowed = shelf, (client := await shelf.take())
-        return client
+
+def _raw_stream(response: httpx.Response) -> Any:
+    """Where there is nothing to decode, skip the two generators that httpx adds to every read."""
+    is_plain = response.http_version == "HTTP/1.1" and "network_stream" in response.extensions
+    if not is_plain or response.is_stream_consumed or "content-encoding" in response.headers:
+        return None
+    return response.stream
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from .._json import Json
 from .._web import wire_block, wire_citations
 from ..errors import HistoryWarning
-from ..replay import ENVELOPE_KEY, ReplayEnvelope, UnusableEnvelopeError, open_envelope
+from ..replay import ENVELOPE_KEY, ReplayBlock, UnusableEnvelopeError, align
 from .content import (
     AUDIO_VIDEO_TYPES,
     CALL_TYPES,
@@ -20,7 +20,7 @@ from .content import (
     text_block,
     unsupported,
 )
-from .layout import lay_out
+from .layout import WebContent, lay_out
 from .report import Report
 from .roles import read_openai_call
 
@@ -51,23 +51,29 @@ class AssistantReader:
 
     def read(self, message: AIMessage, position: int) -> Speech:
         content, extra = message.content, message.additional_kwargs
-        inline_calls: list[Json] = []
         if isinstance(content, str):
-            blocks = [text_block(content)] if content else []
-            reasoning = ""
+            blocks, inline_calls, thought, text = None, None, "", content
         else:
             blocks, inline_calls = self._read_blocks(content, position, own=ENVELOPE_KEY in extra)
-            reasoning = "".join(block.get("thinking", "") for block in blocks)
-        if not reasoning and extra and (reasoning := self._side_reasoning(extra, position)):
-            blocks.insert(0, _thinking(reasoning))
+            thought, text = _joined(blocks, "thinking"), _joined(blocks, "text")
+        # After events v3 the reasoning is in both places.
+        beside = self._side_reasoning(extra, position) if extra and not thought else ""
         calls = _read_calls(message, inline_calls)
-        if envelope := self._envelope(extra, reasoning, position):
-            blocks = lay_out(blocks, envelope, signed=self._same_model(envelope["model"]))
-            if message.invalid_tool_calls:
-                _restore_order(calls, envelope)
-        elif isinstance(extra.get("refusal"), str) and not blocks:
-            blocks = [text_block(extra["refusal"])] if extra["refusal"] else []
-        return Speech(position, blocks, calls)
+        if (envelope := extra.get(ENVELOPE_KEY)) is not None:
+            try:
+                model, entries = align(envelope, thought or beside, text)
+            except UnusableEnvelopeError as problem:
+                note = f"The replay envelope of messages[{position}] {problem}: it goes unsigned."
+                self._report.note(HistoryWarning, note)
+            else:
+                if message.invalid_tool_calls:
+                    _restore_order(calls, entries)
+                web, signed = WebContent(blocks) if blocks else None, self._same_model(model)
+                blocks = lay_out(entries, thought or beside, text, web, signed=signed)
+                return Speech(position, blocks, calls)
+        if blocks is None:
+            blocks = [text_block(str(said))] if (said := text or extra.get("refusal")) else []
+        return Speech(position, [_thinking(beside), *blocks] if beside else blocks, calls)
 
     def _read_blocks(
         self, content: list[Any], position: int, *, own: bool
@@ -120,34 +126,24 @@ class AssistantReader:
                     texts.append(text)
         return texts
 
-    def _envelope(self, extra: Json, reasoning: str, position: int) -> ReplayEnvelope | None:
-        if (stored := extra.get(ENVELOPE_KEY)) is None:
-            return None
-        try:
-            return open_envelope(stored, reasoning)
-        except UnusableEnvelopeError as problem:
-            note = f"The replay envelope of messages[{position}] {problem}: it is sent unsigned."
-            self._report.note(HistoryWarning, note)
-            return None
+
+def _joined(blocks: list[Json], kind: str) -> str:
+    return "".join([block[kind] for block in blocks if block["type"] == kind])
 
 
 def _thinking(text: str) -> Json:
     return {"type": "thinking", "thinking": text}
 
 
-def _read_calls(message: AIMessage, inline_calls: list[Json]) -> list[Call]:
-    given: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-    extra = message.additional_kwargs
-    if not given and (inline_calls or "function_call" in extra):
-        given = _unlisted_calls(message, inline_calls)
-    return [
-        Call(
-            str(call.get("id") or ""),
-            str(call.get("name") or "unknown"),
-            arguments if isinstance(arguments := call.get("args"), dict) else None,
-        )
-        for call in given
-    ]
+def _read_calls(message: AIMessage, inline_calls: list[Json] | None) -> list[Call]:
+    given: list[Any] = message.tool_calls + message.invalid_tool_calls
+    if not given and (inline_calls or "function_call" in message.additional_kwargs):
+        given = _unlisted_calls(message, inline_calls or [])
+    calls = []
+    for call in given:
+        arguments = call["args"] if isinstance(call.get("args"), dict) else None
+        calls.append(Call(call.get("id") or "", call.get("name") or "unknown", arguments))
+    return calls
 
 
 def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
@@ -163,7 +159,7 @@ def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
     ]
 
 
-def _restore_order(calls: list[Call], envelope: ReplayEnvelope) -> None:
+def _restore_order(calls: list[Call], entries: list[ReplayBlock]) -> None:
     """Valid and invalid calls are in separate lists; only the envelope knows how they mixed."""
-    ranks = {block.get("id"): rank for rank, block in enumerate(envelope["blocks"])}
-    calls.sort(key=lambda call: ranks.get(call.id, len(envelope["blocks"])))
+    ranks = {block.get("id"): rank for rank, block in enumerate(entries)}
+    calls.sort(key=lambda call: ranks.get(call.id, len(entries)))

@@ -47,14 +47,14 @@ class _HistoryReader:
         self._tools = ToolLog(tools, report)
         self._round = Round(report)
         self._turns: list[Json] = []
-        self._in_system_run = False
+        self._in_system_run = self._has_update = False
 
     def add(self, original: BaseMessage, position: int) -> None:
         kind, message = standardize(original, position)
         if kind == "system":
             self._prompts.add(message, position)
             self._tools.add(message, position)
-            self._in_system_run = True
+            self._in_system_run = self._has_update = True
             return
         if self._in_system_run:
             self._end_system_run()
@@ -78,7 +78,7 @@ class _HistoryReader:
 
     def _add_assistant(self, message: Any, position: int) -> None:
         speech = self._assistant.read(message, position)
-        if not speech.calls and all(block.get("thinking") == "" for block in speech.blocks):
+        if not speech.calls and _says_nothing(speech.blocks):
             return
         if self._round.heard:
             self._end_round()
@@ -106,9 +106,10 @@ class _HistoryReader:
         for assistant_blocks, user_parts in self._round.turns():
             self._append("assistant", assistant_blocks)
             self._append("user", user_parts)
-        if self._turns and self._turns[-1]["role"] == "user":
+        if self._has_update and self._turns and self._turns[-1]["role"] == "user":
             self._prompts.place(len(self._turns))
             self._tools.place(len(self._turns))
+            self._has_update = False
         self._round = Round(self._report)
 
     def _append(self, role: str, blocks: list[Any]) -> None:
@@ -116,3 +117,9 @@ class _HistoryReader:
             self._turns[-1]["content"] += blocks
         elif blocks:
             self._turns.append({"role": role, "content": blocks})
+
+
+def _says_nothing(blocks: list[Json]) -> bool:
+    if blocks and blocks[-1]["type"] == "text":
+        return False
+    return all(block.get("thinking") == "" for block in blocks)

@@ -1,74 +1,56 @@
 """Cuts a message's content back into the blocks that its envelope describes."""
 
 from .._json import Json
-from ..replay import ReplayBlock, ReplayEnvelope, total_length
+from ..replay import ReplayBlock
 
 
-def lay_out(blocks: list[Json], envelope: ReplayEnvelope, *, signed: bool) -> list[Json]:
-    """Return the reply's blocks, other than its calls. All content comes from `blocks`."""
-    content = _Content(blocks)
-    entries = envelope["blocks"]
-    if total_length(entries, "text") != len(content.text):
-        entries = _with_one_text_slot(entries, len(content.text))
-    laid_out = []
-    for entry in entries:
-        if entry["kind"] != "tool_use" and (block := content.take(entry, signed=signed)):
-            laid_out.append(block)
-    return laid_out + [block for queue in content.web.values() for block in queue]
-
-
-def _with_one_text_slot(entries: list[ReplayBlock], length: int) -> list[ReplayBlock]:
-    """Edited text no longer fits its slots, so all of it goes into the last."""
-    slots = [place for place, entry in enumerate(entries) if entry["kind"] == "text"]
-    last = slots[-1] if slots else len(entries)
-    before = [entry for entry in entries[:last] if entry["kind"] != "text"]
-    return [*before, {"kind": "text", "length": length}, *entries[last + 1 :]]
-
-
-class _Content:
-    """A message's reasoning, text and web blocks, to be handed out piece by piece."""
-
-    __slots__ = ("_citations", "_reasoning", "_reasoning_used", "_text_used", "text", "web")
+class WebContent:
+    """A message's server tool blocks and citations, to be put back in their places."""
 
     def __init__(self, blocks: list[Json]) -> None:
-        self.text = self._reasoning = ""
-        self.web: dict[tuple[str, str], list[Json]] = {}
-        self._citations: dict[int, list[Json]] = {}  # by where their text starts
-        self._text_used = self._reasoning_used = 0
+        self.citations: dict[int, list[Json]] = {}  # by where their text starts
+        self._blocks: dict[tuple[str, str], list[Json]] = {}
+        start = 0
         for block in blocks:
-            if block["type"] == "thinking":
-                self._reasoning += block["thinking"]
-            elif block["type"] == "text":
-                if "citations" in block:
-                    self._citations[len(self.text)] = block["citations"]
-                self.text += block["text"]
+            if "citations" in block:
+                self.citations[start] = block["citations"]
+            elif "tool_use_id" in block:
+                self._add("server_tool_result", block["tool_use_id"], block)
             elif block["type"] == "server_tool_use":
-                self.web.setdefault(("server_tool_use", block["id"]), []).append(block)
-            else:
-                self.web.setdefault(("server_tool_result", block["tool_use_id"]), []).append(block)
+                self._add("server_tool_use", block["id"], block)
+            start += len(block["text"]) if block["type"] == "text" else 0
 
-    def take(self, entry: ReplayBlock, *, signed: bool) -> Json | None:
-        if entry["kind"] == "thinking":
-            return self._take_thinking(entry, signed=signed)
-        if entry["kind"] == "text":
-            return self._take_text(entry["length"])
-        queue = self.web.get((entry["kind"], entry["id"]))
-        return queue.pop(0) if queue else None
+    def _add(self, kind: str, call_id: str, block: Json) -> None:
+        self._blocks.setdefault((kind, call_id), []).append(block)
 
-    def _take_thinking(self, entry: ReplayBlock, *, signed: bool) -> Json | None:
-        start = self._reasoning_used
-        self._reasoning_used += entry["length"]
-        block = {"type": "thinking", "thinking": self._reasoning[start : self._reasoning_used]}
-        if signed and "signature" in entry:
-            block["signature"] = entry["signature"]
-        elif not entry["length"]:
-            return None
-        return block
+    def take(self, entry: ReplayBlock) -> list[Json]:
+        queue = self._blocks.get((entry["kind"], entry["id"]))
+        return [queue.pop(0)] if queue else []
 
-    def _take_text(self, length: int) -> Json | None:
-        start = self._text_used
-        self._text_used += length
-        block: Json = {"type": "text", "text": self.text[start : self._text_used]}
-        if start in self._citations:
-            block["citations"] = self._citations[start]
-        return block if length else None
+    def rest(self) -> list[Json]:
+        return [block for queue in self._blocks.values() for block in queue]
+
+
+def lay_out(
+    entries: list[ReplayBlock], reasoning: str, text: str, web: WebContent | None, *, signed: bool
+) -> list[Json]:
+    """Return the reply's blocks, other than its calls. No content comes from the envelope."""
+    blocks: list[Json] = []
+    reasoning_end = text_end = 0
+    for entry in entries:
+        kind = entry["kind"]
+        if kind == "thinking":
+            start, reasoning_end = reasoning_end, reasoning_end + entry["length"]
+            thought = reasoning[start:reasoning_end]
+            if signed and "signature" in entry:
+                blocks.append({"type": kind, "thinking": thought, "signature": entry["signature"]})
+            elif thought:
+                blocks.append({"type": kind, "thinking": thought})
+        elif kind == "text" and entry["length"]:
+            start, text_end = text_end, text_end + entry["length"]
+            blocks.append({"type": kind, "text": text[start:text_end]})
+            if web and start in web.citations:
+                blocks[-1]["citations"] = web.citations[start]
+        elif web and kind != "text":
+            blocks += web.take(entry)
+    return blocks + web.rest() if web else blocks

@@ -69,7 +69,7 @@ def _from_dict(item: Mapping[str, Any]) -> BaseMessage:
         content = [content]
     fields = {**item, "role": role, "content": "" if content is None else content}
     if role == "tool":
-        fields["tool_call_id"] = item.get("tool_call_id") or ""
+        fields["tool_call_id"] = str(item.get("tool_call_id") or "")
     calls = [read_openai_call(call) for call in fields.pop("tool_calls", None) or ()]
     calls += fields.pop("invalid_tool_calls", None) or ()
     message = convert_to_messages([fields])[0]
@@ -87,7 +87,7 @@ def read_openai_call(call: Mapping[str, Any]) -> Json:
     arguments = parse_arguments(given) if isinstance(given, str) else given
     if not isinstance(function["name"], str):
         raise TypeError("A tool call's name must be a string.")
-    identity = {"name": function["name"], "id": call.get("call_id") or call.get("id")}
+    identity = {"name": function["name"], "id": str(call.get("call_id") or call.get("id") or "")}
     if isinstance(arguments, dict):
         return {"type": "tool_call", **identity, "args": arguments}
     return {"type": "invalid_tool_call", **identity, "args": str(given), "error": None}

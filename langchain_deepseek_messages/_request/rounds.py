@@ -4,7 +4,6 @@ A repair depends only on its own round, so it gives the same bytes on every late
 """
 
 from collections import deque
-from collections.abc import Iterator
 
 from .._json import Json
 from .assistant import Call, Speech
@@ -65,16 +64,18 @@ class Round:
                     return call
         return None
 
-    def turns(self) -> Iterator[tuple[list[Json], list[Part]]]:
-        """Yield the blocks of an assistant turn and of the user turn after it."""
-        start, answered = 0, False
+    def turns(self) -> list[tuple[list[Json], list[Part]]]:
+        """Return pairs of an assistant turn's blocks and those of the user turn after it."""
+        if len(self.speeches) == 1 and not self._unanswered:  # plain talk, with nothing to pair
+            return [(self.speeches[0].blocks, self.user_parts)]
+        pairs, start, answered = [], 0, False
         for index, speech in enumerate(self.speeches[:-1], start=1):
             answered = answered or any(call.result for call in speech.calls)
             waiting = any(call.arguments is not None for call in speech.calls)
             if waiting and not answered:  # the model has since been told that nothing came back
-                yield self._pair(self.speeches[start:index], [])
+                pairs.append(self._pair(self.speeches[start:index], []))
                 start = index
-        yield self._pair(self.speeches[start:], self.user_parts)
+        return [*pairs, self._pair(self.speeches[start:], self.user_parts)]
 
     def _pair(self, speeches: list[Speech], tail: list[Part]) -> tuple[list[Json], list[Part]]:
         blocks: list[Json] = []
@@ -120,13 +121,17 @@ def _call_block(call: Call, call_id: str) -> Json:
 
 def _result_block(result: Result, call_id: str, documents: list[Part]) -> Json:
     """Build a result. It cannot hold documents, so those are moved to `documents`."""
+    block: Json = {"type": "tool_result", "tool_use_id": call_id}
+    if len(result.parts) == 1 and isinstance(result.parts[0], dict) and not result.failed:
+        block["content"] = result.parts[0]["text"]
+        return block
     parts: list[Part] = [text_block(FAILED)] if result.failed else []  # is_error is ignored
     for part in result.parts:
         if isinstance(part, Attachment) and part.kind == "document":
             documents.append(part)
             part = text_block(_DOCUMENT_FOLLOWS)
         parts.append(part)
-    block = {"type": "tool_result", "tool_use_id": call_id, "content": _simplest(parts)}
+    block["content"] = _simplest(parts)
     return block | {"is_error": True} if result.failed else block
 
 

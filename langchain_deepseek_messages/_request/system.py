@@ -38,7 +38,6 @@ class PromptLog:
         self._in_force: list[str] = []
         self._run: list[tuple[int, str, SystemUpdates | None]] = []
         self._placed = ""
-        self._changed = False
 
     def add(self, message: Any, position: int) -> None:
         own_mode = message.additional_kwargs.get(MODE_KEY)
@@ -62,16 +61,15 @@ class PromptLog:
                 superseding = None if own_mode or self._mode else position
             if leading or mode == "replace" or not _is_in(text, parts):
                 parts.append(text)
-        self._in_force, self._run, self._changed = parts, [], True
+        self._in_force, self._run = parts, []
         if superseding is not None and before and _joined(before) != _joined(parts):
             self._report.note(SettingsWarning, _superseded(superseding))
         if leading:
             self.place(0)
 
     def place(self, after_turns: int) -> None:
-        if self._changed and (snapshot := _joined(self._in_force)) != self._placed:
+        if (snapshot := _joined(self._in_force)) != self._placed:
             self._snapshots[after_turns] = self._placed = snapshot
-        self._changed = False
 
     def snapshots(self, *, in_history: bool) -> dict[int, str]:
         latest = _joined(self._in_force)
@@ -137,9 +135,8 @@ class ToolLog:
             self._unplaced[name] = None
 
     def place(self, after_turns: int) -> None:
-        if self._unplaced:
-            self._placed.update(dict.fromkeys(self._unplaced, after_turns))
-            self._unplaced.clear()
+        self._placed.update(dict.fromkeys(self._unplaced, after_turns))
+        self._unplaced.clear()
 
     def tools(self) -> list[Json]:
         return [tool for name, tool in self._known.items() if name not in self._removed]
