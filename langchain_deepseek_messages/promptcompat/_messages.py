@@ -87,7 +87,7 @@ class PromptReply(Reply):
             super().append(block, text)
 
     def settle(self) -> None:
-        if self.stop_reason or self.blocks:  # else it broke unseen, and may still be retried
+        if self.stop_reason or self.calls:  # else it broke, and showing more could bar a retry
             self._apply(self._parser.finish())
         if self.stop_reason == "end_turn" and self.calls:
             self.stop_reason = "tool_use"
