@@ -7,10 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from typing_extensions import is_typeddict
 
 from .._json import Json
 from ..errors import InvalidRequestError
 from .schema import describes_object, repair_schema
+from .typed_dicts import as_model
 
 _DEEPSEEK_WEB_TOOLS = ("deepseek_web_search", "deepseek_read_url")
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
@@ -82,8 +84,9 @@ def _function(tool: Any, label: str) -> Mapping[str, Any]:
             description = schema.pop("description", "")
             return {"name": name, "description": description, "parameters": schema}
     try:
-        return dict(convert_to_openai_tool(tool)["function"])
-    except (KeyError, TypeError, ValueError) as cause:
+        convertible = as_model(tool) if is_typeddict(tool) else tool
+        return dict(convert_to_openai_tool(convertible)["function"])
+    except (KeyError, NameError, RuntimeError, TypeError, ValueError) as cause:
         raise InvalidRequestError(f"{label} cannot be used as a tool: {cause}") from cause
 
 

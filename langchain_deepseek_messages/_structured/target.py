@@ -26,10 +26,7 @@ class Target:
         definition = self._from_dict(schema) if isinstance(schema, dict) else schema
         self.tool = normalize_tool(definition, "The schema")
         self.tool.setdefault("description", _DEFAULT_DESCRIPTION)
-        checked = self.tool["input_schema"]
-        if not isinstance(schema, dict):
-            checked = _allow_null_where_optional(checked)
-        self._validator = Validator(checked)
+        self._validator = Validator(self.tool["input_schema"])
 
     def _from_dict(self, schema: Json) -> Json:
         match schema.get("json_schema", schema):
@@ -67,17 +64,3 @@ class Target:
 
     def _unwrap(self, arguments: Json) -> Any:
         return arguments.get(_WRAPPER_KEY) if self._wrapped else arguments
-
-
-def _allow_null_where_optional(schema: Any) -> Any:
-    """LangChain writes a TypedDict's `str | None` with a default as just an optional string."""
-    if isinstance(schema, list):
-        return [_allow_null_where_optional(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    relaxed = {keyword: _allow_null_where_optional(value) for keyword, value in schema.items()}
-    if relaxed.get("type") == "object":
-        for name, field in relaxed.get("properties", {}).items():
-            if isinstance(field, dict) and name not in relaxed.get("required", ()):
-                field["nullable"] = True
-    return relaxed
