@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_endpoint(request, monkeypatch):
+    """Only tests that are marked as live may see a real key."""
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    if not request.node.get_closest_marker("live"):
+        monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
+        monkeypatch.delenv("DEEPSEEK_MESSAGES_BASE_URL", raising=False)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Record the waits between retries, and skip them."""
+    seconds = []
+    monkeypatch.setattr("time.sleep", seconds.append)
+    return seconds
+
+
+def pytest_collection_modifyitems(items):
+    no_key = pytest.mark.skipif(
+        not os.environ.get("DEEPSEEK_API_KEY"), reason="DEEPSEEK_API_KEY is not set"
+    )
+    loopback_only = pytest.mark.allow_hosts(["127.0.0.1"])
+    # Set here and not in pyproject.toml, which would import the package before coverage starts.
+    strict = pytest.mark.filterwarnings("error::langchain_deepseek_messages.DeepSeekWarning")
+    for item in items:
+        item.add_marker(strict, append=False)
+        item.add_marker(no_key if item.get_closest_marker("live") else loopback_only)

@@ -1,0 +1,115 @@
+import io
+import zipfile
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from langchain_deepseek_messages import DeepSeekError
+from langchain_deepseek_messages.errors import UnsupportedContentError
+from langchain_deepseek_messages.testing import Cut, Emulator, Stall, Status
+from tests.support import b64, calling, result, sent, shape
+
+PDF = b64(b"%PDF-1.4 a report")
+PDF_BLOCK = {"type": "file", "base64": PDF, "mime_type": "application/pdf"}
+TEXT = "Größe: 天气"
+
+
+def office(folder):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(f"{folder}/content.xml"), "")
+    return b64(buffer.getvalue())
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "text-plain", "text": TEXT, "mime_type": "text/plain", "title": "a.txt"},
+        {"type": "text-plain", "base64": b64(TEXT.encode("utf-8-sig")), "title": "a.txt"},
+        {"type": "file", "base64": b64(TEXT.encode()), "extras": {"filename": "a.txt"}},
+        {"type": "document", "title": "a.txt", "source": {"type": "text", "data": TEXT}},
+        {
+            "type": "document",
+            "title": "a.txt",
+            "source": {"type": "content", "content": [{"text": TEXT}]},
+        },
+    ],
+)
+def test_text_goes_inline_and_labelled(block):
+    for history in [HumanMessage([block])], ["Go", calling("a"), result("a", [block])]:
+        prompt = sent(history, model="deepseek-v4-pro").prompt
+        assert f"[Document: a.txt]\n{TEXT}\n[End of document]" in prompt
+
+
+@pytest.mark.parametrize(
+    ("block", "extension", "purpose"),
+    [
+        (PDF_BLOCK, "pdf", "text_recognition"),
+        (
+            {"type": "document", "source": {"type": "base64", "data": PDF}},
+            "pdf",
+            "text_recognition",
+        ),
+        (
+            {
+                "type": "file",
+                "file": {
+                    "filename": 'a"\r\n.pdf',
+                    "file_data": f"data:application/pdf;base64,{PDF}",
+                },
+            },
+            "pdf",
+            "text_recognition",
+        ),
+        ({"type": "file", "base64": office("word")}, "docx", "text_recognition"),
+        ({"type": "file", "base64": office("xl")}, "xlsx", "user_data"),
+        (
+            {"type": "file", "base64": "AAAA", "mime_type": "application/msword"},
+            "doc",
+            "text_recognition",
+        ),
+    ],
+)
+def test_other_files_are_uploaded_once(block, extension, purpose, invoke):
+    emulator = Emulator(["One", "Two"])
+    for _ in range(2):
+        invoke(emulator.chat_model(), [HumanMessage([block])])
+
+    (file,) = emulator.files.uploads
+    assert (file.filename.rpartition(".")[2], file.purpose) == (extension, purpose)
+    assert f"[The text of {file.filename}]" in emulator.requests[1].prompt
+
+
+def test_a_document_in_a_tool_result_reaches_the_model():
+    request = sent(["Go", calling("a", "b"), result("a", [PDF_BLOCK]), result("b"), "Well?"])
+    assert shape(request)[-1] == "user: tool_result tool_result document text"
+    assert "[The text of" in request.prompt
+
+
+@pytest.mark.parametrize(
+    "fault", [Status(504), Status(400, "password-protected"), Cut(), Stall(seconds=5)]
+)
+def test_a_failed_upload_is_a_clear_error_and_is_not_retried(fault, invoke):
+    emulator = Emulator([])
+    emulator.files.faults = [fault]
+    model = emulator.chat_model(attachments={"document_timeout": 0.3})
+
+    with pytest.raises(DeepSeekError, match=r"messages\[0\], document 1 could not be") as caught:
+        invoke(model, [HumanMessage([PDF_BLOCK])])
+
+    assert not caught.value.is_retryable
+    assert (len(emulator.files.requests), emulator.requests) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("blocks", "policy", "problem"),
+    [
+        ([{"type": "file", "url": "https://a.example/a.pdf"}], {}, "images only"),
+        ([{"type": "file", "base64": "AAAA"}], {}, "mime_type"),
+        ([{"type": "text-plain", "base64": b64(b"\xff")}], {}, "UTF-8"),
+        ([PDF_BLOCK] * 21, {}, "20 documents"),
+        ([PDF_BLOCK], {"upload": False}, "turns off"),
+    ],
+)
+def test_what_cannot_be_sent(blocks, policy, problem):
+    with pytest.raises(UnsupportedContentError, match=problem):
+        sent([HumanMessage(blocks)], attachments=policy)

@@ -1,0 +1,194 @@
+import io
+import struct
+import sys
+import threading
+import zlib
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from PIL import Image
+
+from langchain_deepseek_messages.errors import AttachmentWarning, UnsupportedContentError
+from langchain_deepseek_messages.testing import Emulator
+from tests.support import b64, calling, image_block, picture, quietly, result, sent
+
+PNG = picture()
+DATA_URL = f"data:image/png;base64,{b64(PNG)}"
+URL = "https://a.example/cat.png"
+
+
+def source(block, **settings):
+    return sent([HumanMessage([block])], **settings).body["messages"][0]["content"][0]["source"]
+
+
+def uploaded(data, **policy):
+    emulator = Emulator(["Seen."])
+    emulator.chat_model(attachments=policy).invoke([HumanMessage([image_block(data)])])
+    return emulator.files.uploads[0].data
+
+
+def opened(data):
+    return Image.open(io.BytesIO(data))
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        image_block(PNG),
+        {"type": "image", "base64": b64(PNG), "mime_type": "image/jpeg"},
+        {**image_block(PNG), "base64": f"{b64(PNG)[:40]}\r\n{b64(PNG)[40:].rstrip('=')}\n"},
+        {**image_block(PNG), "base64": b64(PNG).replace("+", "-").replace("/", "_")},
+        {"type": "image", "url": DATA_URL},
+        {"type": "image", "source_type": "base64", "data": b64(PNG), "mime_type": "image/png"},
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": "image/png", "data": b64(PNG)},
+        },
+        {"type": "image_url", "image_url": {"url": DATA_URL, "detail": "low"}},
+        {"type": "image_url", "image_url": DATA_URL},
+        {"type": "input_image", "image_url": "DATA:image/png," + "".join(f"%{b:02x}" for b in PNG)},
+        {"type": "file", "base64": b64(PNG), "mime_type": "IMAGE/PNG"},
+    ],
+)
+def test_every_spelling_gives_the_same_bytes(block):
+    inline = {"type": "base64", "media_type": "image/png", "data": b64(PNG)}
+    assert source(block, attachments={"upload": False}) == inline
+
+
+def test_urls_and_the_callers_ids_are_passed_on():
+    emulator = Emulator(["One", "Two"])
+    file = emulator.files.add(PNG, "mine.png", mime_type="image/png")
+    model = emulator.chat_model()
+    model.invoke([HumanMessage([{"type": "image_url", "image_url": {"url": URL}}])])
+    model.invoke([HumanMessage([{"type": "image", "file_id": file.id}])])
+
+    by_url, by_id = emulator.requests
+    assert by_url.body["messages"][0]["content"][0]["source"] == {"type": "url", "url": URL}
+    assert by_id.body["messages"][0]["content"][0]["source"] == {"type": "file", "file_id": file.id}
+    assert "anthropic-beta" not in by_url.headers
+    assert emulator.files.requests == []
+
+
+@pytest.mark.parametrize("tool_mode", ["native", "prompt"])
+def test_an_image_in_a_tool_result_reaches_the_model(tool_mode):
+    history = ["Go", calling("a"), result("a", ["A cat:", image_block(PNG)])]
+    assert "A cat:\n\n<｜image｜>" in sent(history, tool_mode=tool_mode).prompt
+
+
+def test_a_text_only_model_gets_stable_placeholders():
+    history = [HumanMessage([image_block(PNG), {"type": "image", "url": URL}])]
+    with pytest.warns(AttachmentWarning, match="text only"):
+        first, later = (sent(h, model="deepseek-v4-pro") for h in (history, [*history, "More"]))
+    assert first.prompt.count("[Image omitted") == 2
+    assert later.body["messages"][0]["content"][:2] == first.body["messages"][0]["content"]
+
+
+def bomb(side):
+    header = b"IHDR" + struct.pack(">II", side, side) + PNG[24:29]
+    return PNG[:12] + header + struct.pack(">I", zlib.crc32(header)) + PNG[33:]
+
+
+@pytest.mark.parametrize(
+    ("block", "problem"),
+    [
+        ({**image_block(PNG), "base64": "not base64!"}, "not valid base64"),
+        (image_block(b"<svg/>"), "not JPEG, PNG"),
+        (image_block(PNG[:12]), "damaged"),
+        (image_block(bomb(9000)), "too many pixels"),
+        (image_block(bomb(100_000)), "too many pixels"),
+        (image_block(PNG + bytes(2000)), "over the limit"),
+        ({"type": "image", "url": "file:///etc/passwd"}, "HTTP"),
+        ({"type": "image"}, "no base64"),
+    ],
+)
+def test_a_bad_image_names_the_message_and_the_image(block, problem):
+    history = ["Go", HumanMessage([image_block(PNG), block])]
+    with pytest.raises(UnsupportedContentError, match=rf"messages\[1\], image 2.*{problem}"):
+        sent(history, attachments={"max_source_bytes": 2000})
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP"])
+def test_an_image_within_the_limits_is_left_alone(kind):
+    assert uploaded(data := picture(kind=kind)) == data
+
+
+@pytest.mark.parametrize("kind", ["BMP", "TIFF"])
+def test_other_formats_are_converted(kind):
+    converted = opened(uploaded(picture(kind=kind)))
+    assert (converted.format, converted.tobytes()) == ("PNG", opened(PNG).tobytes())
+
+
+def test_a_large_photo_is_turned_upright_and_scaled_the_same_way_each_time():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = picture(2000, 1000, "JPEG", exif=exif)
+
+    data = uploaded(photo)
+
+    assert opened(data).size == (919, 1838)
+    assert uploaded(photo, max_source_pixels=10**7) == data  # another policy, so not remembered
+
+
+def test_long_sides_heavy_files_and_deep_pixels():
+    assert opened(uploaded(picture(5000, 1))).size == (4096, 1)
+    assert len(uploaded(picture(900, 900, mode="RGBA"))) <= 2 * 2**20
+    assert len(uploaded(picture(300, 300), max_image_bytes=5000)) <= 5000
+    grey = opened(uploaded(picture(64, 64, "TIFF", mode="I;16"))).convert("L").tobytes()
+    assert 100 < sum(grey) / len(grey) < 155
+
+
+def test_without_pillow_bytes_go_as_they_are(monkeypatch):
+    wide, bitmap = picture(5000, 1, seed=1), picture(kind="BMP", seed=1)
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    assert uploaded(wide) == wide
+    with pytest.raises(UnsupportedContentError, match="`images` extra"):
+        uploaded(bitmap)
+
+
+async def test_an_image_is_processed_once_and_off_the_event_loop(monkeypatch):
+    threads, open_image = [], Image.open
+
+    def spy(*arguments, **options):
+        threads.append(threading.current_thread())
+        return open_image(*arguments, **options)
+
+    monkeypatch.setattr(Image, "open", spy)
+    model = Emulator(lambda request: "Seen.").chat_model()
+    for _ in range(3):
+        await model.ainvoke([HumanMessage([image_block(picture(5000, 1, seed=2))])])
+    assert len(threads) == 1
+    assert threads[0] is not threading.current_thread()
+
+
+SIZE = len(PNG)
+BASE64_SIZE = len(b64(PNG))
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"max_images": 4, "images_step": 3},
+        {"max_bytes": 4 * SIZE, "bytes_step": 3 * SIZE},
+        {"upload": False, "max_inline_bytes": 4 * BASE64_SIZE, "inline_step": 3 * BASE64_SIZE},
+    ],
+)
+def test_the_oldest_images_become_placeholders_in_steps(policy):
+    emulator, history = Emulator(lambda request: "Seen."), []
+    model = emulator.chat_model(attachments=policy)
+    for _ in range(8):
+        history.append(HumanMessage([image_block(PNG)]))
+        with quietly():
+            history.append(model.invoke(history))
+
+    omitted = [request.prompt.count("[Image omitted") for request in emulator.requests]
+    assert omitted == [0, 0, 0, 0, 3, 3, 3, 6]
+    assert 2 * 1024 < model.get_num_tokens_from_messages(history) < 3 * 1024
+    with pytest.warns(AttachmentWarning, match=r"up to messages\[10\], image 1"):
+        model.invoke(history)
+
+
+def test_a_step_never_takes_the_newest_image():
+    history = [HumanMessage([image_block(PNG)]), AIMessage("Seen.")] * 2
+    with quietly():
+        request = sent(history, attachments={"max_images": 1})
+    assert request.prompt.count("<｜image｜>") == 1

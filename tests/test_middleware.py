@@ -1,0 +1,121 @@
+import asyncio
+from itertools import pairwise
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware, SummarizationMiddleware
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from benchmarks import cache
+from langchain_deepseek_messages.middleware import PromptCacheMiddleware
+from langchain_deepseek_messages.testing import Emulator
+from tests.support import THREAD, get_time, get_weather
+
+
+class Setup(AgentMiddleware):
+    """Stands for other middleware, which sets the prompt and selects the tools."""
+
+    def __init__(self, prompt, names):
+        self._prompt, self._names = prompt, names
+
+    def wrap_model_call(self, request, handler):
+        by_name = {tool.name: tool for tool in request.tools}
+        tools = [by_name[f"get_{name}"] for name in self._names.split()]
+        system = SystemMessage(self._prompt) if self._prompt else None
+        return handler(request.override(system_message=system, tools=tools))
+
+    async def awrap_model_call(self, request, handler):
+        return await self.wrap_model_call(request, handler)
+
+
+def run(*turns, others=(), cached=True, first="Go", is_async=False, **settings):
+    """Build a new agent for each turn, so that only the checkpoint carries anything over."""
+    emulator, saver = Emulator(lambda request: "OK"), InMemorySaver()
+    for number, turn in enumerate(turns):
+        middleware = [*others, Setup(*turn), *[PromptCacheMiddleware()] * cached]
+        model = emulator.chat_model(**settings)
+        agent = create_agent(
+            model, [get_weather, get_time], middleware=middleware, checkpointer=saver
+        )
+        state = {"messages": "On" if number else first}
+        state = (
+            asyncio.run(agent.ainvoke(state, THREAD)) if is_async else agent.invoke(state, THREAD)
+        )
+        assert state.keys() == {"messages"}
+    return emulator.requests
+
+
+def extensions(requests):
+    return [later.prompt.startswith(earlier.prompt) for earlier, later in pairwise(requests)]
+
+
+def test_every_prompt_of_a_changing_30_turn_agent_extends_the_one_before():
+    with_it, without = cache.run_agent([PromptCacheMiddleware()]), cache.run_agent([])
+    assert (cache.rewritten_prompts(with_it), cache.rewritten_prompts(without)) == (0, 11)
+    assert cache.uncached_share(with_it) < cache.uncached_share(without) / 5
+    assert "phase 9" in with_it[-1].prompt
+    assert with_it[-1].tool_names == without[-1].tool_names
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_changes_go_out_inside_the_history(is_async):
+    turns = [("A", "time"), ("B", "time"), ("B", "weather time"), ("A", "time weather")]
+    requests = run(*turns, turns[-1], is_async=is_async, system_updates="append")
+
+    body = requests[-1].body
+    updates = [turn["content"][0] for turn in body["messages"] if turn["role"] == "system"]
+    assert all(extensions(requests))
+    assert body["system"] == "A"
+    assert [block.get("text") or block["tool"]["name"] for block in updates] == [
+        "B",
+        "get_weather",
+        "A",
+    ]
+
+
+def test_removal_wins_and_starts_a_new_baseline():
+    requests = run(("A", "time weather"), ("B", "time weather"), ("B", "time"), ("C", "time"))
+    assert extensions(requests) == [True, False, True]
+    assert (requests[-1].body["system"], requests[-1].tool_names) == ("B", ["get_time"])
+
+
+def test_a_prompt_that_is_taken_away_does_not_stay_in_force():
+    assert "system" not in run(("A", "time"), ("", "time"))[-1].body
+
+
+def test_it_recovers_after_summarization():
+    summarizer = GenericFakeChatModel(messages=iter(["Summary"]))
+    others = [SummarizationMiddleware(summarizer, trigger=("messages", 7), keep=("messages", 1))]
+    requests = run(*((prompt, "time") for prompt in "ABCDE"), others=others)
+    assert extensions(requests) == [True, True, False, True]
+    assert requests[-1].body["system"] == "D"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "deepseek-v4-pro"},
+        {"base_url": "http://127.0.0.1"},
+        {"first": ["Go", SystemMessage("Note")], "system_updates": "append"},
+    ],
+)
+def test_where_an_update_cannot_go_it_changes_nothing(options):
+    turns = [("A", "time"), ("B", "weather time")]
+    with_it, without = run(*turns, **options), run(*turns, cached=False, **options)
+    assert [request.prompt for request in with_it] == [request.prompt for request in without]
+
+
+def test_a_route_with_only_one_capability():
+    turns = [("A", "time"), ("B", "time"), ("B", "weather time")]
+    requests = run(*turns, mid_conversation_tools=False)
+    assert extensions(requests) == [True, False]
+    assert requests[-1].body["system"] == "B"
+
+
+def test_another_model_is_left_alone():
+    model = GenericFakeChatModel(messages=iter(["Hi"]))
+    agent = create_agent(model, middleware=[PromptCacheMiddleware()], checkpointer=InMemorySaver())
+    assert agent.invoke({"messages": "Go"}, THREAD)["messages"][-1].text == "Hi"
+    assert agent.get_state(THREAD).values.keys() == {"messages"}
