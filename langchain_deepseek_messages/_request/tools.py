@@ -35,9 +35,21 @@ def normalize_tools(tools: Iterable[Any] | None) -> Tools:
     by_name: dict[str, Json] = {}
     for position, given in enumerate(tools or ()):
         tool = normalize_tool(given, f"tools[{position}]")
-        if by_name.setdefault(tool["name"], tool) != tool:
+        first = by_name.setdefault(tool["name"], tool)
+        if first is not tool and _untitled(first) != _untitled(tool):
             raise InvalidRequestError(f"tools has two different tools named {tool['name']!r}.")
     return Tools(by_name.values())
+
+
+def _untitled(value: Any) -> Any:
+    """A class and its JSON Schema are one tool, though only the schema titles its fields."""
+    if not isinstance(value, dict):
+        return list(map(_untitled, value)) if isinstance(value, list) else value
+    return {
+        key: _untitled(item)
+        for key, item in value.items()
+        if not (key == "title" and isinstance(item, str))
+    }
 
 
 def normalize_tool(tool: Any, label: str) -> Json:
