@@ -12,7 +12,7 @@ from integration_tests.support import PATIENCE_SECONDS, aeventually, echo, event
 from langchain_deepseek_messages.testing import Cut, Stall, Status
 from tests.support import add_up
 
-STALLS_MIDWAY = Stall("One two three four", seconds=60, after=4)
+STALLS_MIDWAY = Stall("One two three four", seconds=60, after=-4)
 
 
 def test_finished_calls_share_one_connection(serve):

@@ -22,7 +22,7 @@ def call(request):
 
 
 @pytest.mark.parametrize("keep_alive", [True, False])
-@pytest.mark.parametrize("after", [0, 3])
+@pytest.mark.parametrize("after", [0, -4])
 def test_a_stall_times_out(serve, call, keep_alive, after):
     served = serve([Stall("One two three", seconds=20, after=after, keep_alive=keep_alive)])
     with pytest.raises(RequestTimeoutError, match="no progress"):
