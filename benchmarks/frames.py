@@ -21,9 +21,8 @@ def expected_text(count):
     return "".join(tokens(count))
 
 
-@cache
-def response(kind, count, *, messages, stream):
-    """The whole HTTP response for `count` tokens of text or of a call, one chunk per event."""
+def _events(kind, count, *, messages):
+    """Return the events for `count` tokens of text or of a call, and their protocol's class."""
     import deepseek_recipe as recipe  # only the server's process pays for this import
 
     schema = {"type": "object"}
@@ -38,7 +37,6 @@ def response(kind, count, *, messages, stream):
         "stream": True,
     }
     protocol = recipe.MessagesRequest if messages else recipe.ChatCompletionRequest
-    whole = recipe.MessagesResponse if messages else recipe.ChatCompletionResponse
     request = protocol(body).convert(recipe.ConversionOptions())
     generator = protocol.chunk_generator(request, "benchmark", "deepseek-flash")
     processor = recipe.StreamProcessor(generator, request.parsing_options)
@@ -49,26 +47,38 @@ def response(kind, count, *, messages, stream):
         recipe.InferenceChunk.finish(recipe.InferenceFinishReason.Stop),
     ]
     events = [event for step in steps for event in processor.push(step)]
-    if stream:
-        return head() + b"".join(map(chunk, _sse(events, whole))) + END_OF_BODY
-    message = whole("benchmark", "deepseek-flash", 0, 10, 0)
-    for event in events:
-        message.accumulate(event)
-    return head(content_type="application/json") + chunk(message.to_json().encode()) + END_OF_BODY
+    return events, recipe.MessagesResponse if messages else recipe.ChatCompletionResponse
 
 
-def _sse(events, protocol):
+def sse_frames(kind, count, *, messages):
+    events, protocol = _events(kind, count, messages=messages)
     for event in events:
         name = protocol.sse_event_name(event)
-        yield (
-            f"event: {name}\n" if name else ""
-        ).encode() + f"data: {event.to_json()}\n\n".encode()
+        name_line = f"event: {name}\n" if name else ""
+        yield f"{name_line}data: {event.to_json()}\n\n".encode()
     if done := protocol.sse_done_data():
         yield f"data: {done}\n\n".encode()
+
+
+def whole_reply(kind, count, *, messages):
+    events, protocol = _events(kind, count, messages=messages)
+    message = protocol("benchmark", "deepseek-flash", 0, 10, 0)
+    for event in events:
+        message.accumulate(event)
+    return message.to_json().encode()
+
+
+@cache
+def _response(kind, count, *, messages, stream):
+    if stream:
+        frames = sse_frames(kind, count, messages=messages)
+        return head() + b"".join(map(chunk, frames)) + END_OF_BODY
+    body = whole_reply(kind, count, messages=messages)
+    return head(content_type="application/json") + chunk(body) + END_OF_BODY
 
 
 async def replay(path, body, writer):
     """Answer `/KIND/COUNT/...` in the protocol that the rest of the path names."""
     _, kind, count, route = path.split("/", 3)
     stream = re.search(rb'"stream": ?true', body) is not None
-    writer.write(response(kind, int(count), messages=route.endswith("messages"), stream=stream))
+    writer.write(_response(kind, int(count), messages=route.endswith("messages"), stream=stream))
