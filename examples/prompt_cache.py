@@ -1,0 +1,30 @@
+"""An agent whose system prompt changes every turn, with and without PromptCacheMiddleware."""
+
+from itertools import repeat
+
+from backend import chat_model
+from langchain.agents import create_agent
+from langchain.agents.middleware import dynamic_prompt
+from langgraph.checkpoint.memory import InMemorySaver
+
+from langchain_deepseek_messages.middleware import PromptCacheMiddleware
+
+
+@dynamic_prompt
+def with_progress(request):
+    return f"You take notes. This is turn {len(request.messages) // 2 + 1}. Reply with one word."
+
+
+def cached_share_of_last_turn(model, middleware, topic):
+    agent = create_agent(model, middleware=middleware, checkpointer=InMemorySaver())
+    for page in range(6):
+        notes = f"Page {page} on {topic}: all is well. " * 100
+        state = agent.invoke({"messages": notes}, {"configurable": {"thread_id": topic}})
+    usage = state["messages"][-1].usage_metadata
+    return usage["input_token_details"]["cache_read"] / usage["input_tokens"]
+
+
+model = chat_model(repeat("Noted."))
+without = cached_share_of_last_turn(model, [with_progress], "tea")
+with_it = cached_share_of_last_turn(model, [with_progress, PromptCacheMiddleware()], "rice")
+print(f"Cached input on the sixth turn: {without:.0%} without the middleware, {with_it:.0%} with.")
