@@ -1,0 +1,44 @@
+# Every target sets up its own virtual environment, so Python 3.11+ and make are all it takes.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench soak test-lowest test-postgres
+
+demo: $(VENV)/demo.stamp
+	LIVE=$(LIVE) $(BIN)/python examples/agent.py
+
+test: lint
+	$(BIN)/pytest -q --cov
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/uv pip install -q --python $(VENV)-lowest --resolution lowest-direct -e ".[dev]"
+	$(VENV)-lowest/bin/pytest -q
+
+# Needs Debian's `postgresql` package.
+test-postgres: $(VENV)/postgres.stamp
+	integration_tests/with_postgres.sh $(BIN)/pytest -q integration_tests/test_checkpoints.py
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q --disable-pip-version-check uv
+
+$(VENV)/demo.stamp: EXTRAS = agents,testing
+$(VENV)/dev.stamp: EXTRAS = dev
+$(VENV)/postgres.stamp: EXTRAS = dev
+$(VENV)/postgres.stamp: MORE = langgraph-checkpoint-postgres "psycopg[binary]"
+$(VENV)/%.stamp: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -e ".[$(EXTRAS)]" $(MORE)
+	touch $@
