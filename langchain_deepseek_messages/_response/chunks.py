@@ -70,7 +70,6 @@ class ChunkWriter(Listener):
             self._write([block_end], {})
 
     def rejected(self, call: Block) -> None:
-        self.release()
         self._write_fragment(call, SEAL)
 
     def release(self) -> None:

@@ -111,6 +111,7 @@ class Reply:
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
+        self._listener.release()
         ended_well = self.stop_reason in _WHOLE_CALLS
         for call in self.calls:
             # No fragments means no arguments only if the model ended well or moved on.

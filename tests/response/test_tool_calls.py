@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import merge_message_runs
 
-from langchain_deepseek_messages.errors import ReplyWarning, StreamClosedError
+from langchain_deepseek_messages.errors import ReplyWarning, ServerError, StreamClosedError
 from langchain_deepseek_messages.testing import Call, Emulator, OutputLimit, Reply
 from tests.support import (
     QUICK_ROUTES,
@@ -107,6 +107,18 @@ def test_chunks_before_a_broken_stream_hold_no_runnable_call():
         chunks.extend(replaying([start(), *tool_use(0, "c", '{"city": "Os')[:-1]]).stream("Go"))
     assert add_up(chunks).tool_calls == []
     assert len(add_up(chunks).invalid_tool_calls) == 1
+
+
+@pytest.mark.parametrize("sent_events", range(2, 9))
+def test_a_stream_that_breaks_anywhere_leaves_a_call_whole_or_invalid(sent_events):
+    """In one read, so that the last fragments are still being held when the error comes."""
+    call = tool_use(0, "c", '{"city": "', "O", "s", "lo", '"}')
+    events = [*[start(), *call][:sent_events], {"type": "error", "error": {"message": "Lost"}}]
+    chunks = []
+    with pytest.raises(ServerError):
+        chunks.extend(mocked(lambda _: streamed([sse(events)])).stream("Go"))
+    runnable = [made["args"] for made in add_up(chunks).tool_calls]
+    assert runnable == ([{"city": "Oslo"}] if sent_events >= 7 else [])
 
 
 def test_arguments_that_arrive_whole_in_the_opening_event():
