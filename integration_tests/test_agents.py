@@ -83,7 +83,9 @@ def test_a_deep_agent_summarizes_when_its_own_request_overflows():
 
     emulator = Emulator(respond, context_window=20_000)
     model = emulator.chat_model(max_tokens=100)
-    summarization = DeepSummarization(model, backend=StateBackend(), keep=("messages", 1))
+    summarization = DeepSummarization(
+        model, backend=StateBackend(), keep=("messages", 1), trim_tokens_to_summarize=None
+    )
     agent = create_deep_agent(model, middleware=[summarization], checkpointer=InMemorySaver())
 
     assert [say(agent, "long " * 8000) for _ in range(2)] == ["Noted.", "Noted."]
