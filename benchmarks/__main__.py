@@ -2,13 +2,11 @@
 
 import argparse
 import asyncio
-import compileall
 import cProfile
 import os
 import platform
 import pstats
 
-import langchain_deepseek_messages
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 
 from . import cache
@@ -46,8 +44,6 @@ def cpu(workloads, url, runner, rounds):
 
 
 def cold_start(url, rounds):
-    for folder in (*langchain_deepseek_messages.__path__, os.path.dirname(__file__)):
-        compileall.compile_dir(folder, quiet=1)  # as pip has done for the peers
     trials = {name: ColdStart(name, url) for name in CLIENTS}
     compare("Import, construct, first call", COLD_START_TARGET, interleave(trials, rounds))
 

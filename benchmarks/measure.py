@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -66,12 +67,16 @@ class ColdStart:
     def __init__(self, client_name, url):
         self._command = [sys.executable, "-c", COLD_START, client_name, f"{url}/text/30"]
         self._samples = []
+        self._start()  # writes the bytecode, so that no timing includes the compiler
 
     def sample(self):
-        printed = subprocess.check_output(self._command, cwd=Path(__file__).parents[1], timeout=120)
-        text, seconds, self._peak = json.loads(printed)
+        text, seconds, self._peak = json.loads(self._start())
         check([text], 30)
         self._samples.append(seconds)
+
+    def _start(self):
+        root, env = Path(__file__).parents[1], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        return subprocess.check_output(self._command, cwd=root, env=env, timeout=120)
 
     def cost(self):
         return Cost(statistics.median(self._samples), self._peak)
