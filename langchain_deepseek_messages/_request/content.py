@@ -6,7 +6,7 @@ from typing import Any
 
 from .._json import Json, encode
 from ..errors import UnsupportedContentError
-from .media import MEDIA_TYPES, Attachment, read_media
+from .media import MEDIA_TYPES, Attachment, is_record, read_media
 
 Part = Json | Attachment
 
@@ -67,8 +67,8 @@ class ContentReader:
             if kind == "tool_result":
                 parts = self.tool_parts(block.get("content"), position)
                 yield Result(str(block.get("tool_use_id") or ""), "", parts, _is_error(block))
-            elif part := self.part(kind, block, position):
-                yield part
+            else:
+                yield from self.parts(kind, block, position)
 
     def tool_result(self, message: Any, position: int) -> Result:
         content, failed = message.content, message.status == "error"
@@ -86,28 +86,26 @@ class ContentReader:
                 parts += self.tool_parts(block.get("content"), position)
             elif _is_plain_data(kind, block):
                 parts.append(text_block(_as_text(block)))
-            elif part := self.part(kind, block, position):
-                parts.append(part)
+            else:
+                parts += self.parts(kind, block, position)
         return parts
 
-    def part(self, kind: str, block: Json, position: int) -> Part | None:
+    def parts(self, kind: str, block: Json, position: int) -> list[Part]:
         if kind in TEXT_TYPES:
-            return text_block(text) if (text := _as_text(block.get("text"))) else None
+            return [text_block(text)] if (text := _as_text(block.get("text"))) else []
         if kind in MEDIA_TYPES:
             return self._media(block, position)
         if kind in _DATA_TYPES:
-            return text_block(_as_text(block))
+            return [text_block(_as_text(block))]
         if kind in _LEFT_OUT:
-            return None
+            return []
         raise unsupported(kind, position)
 
-    def _media(self, block: Json, position: int) -> Part:
+    def _media(self, block: Json, position: int) -> list[Part]:
         number = self._media_seen[position] = self._media_seen.get(position, 0) + 1
         media = read_media(block, position, number)
-        if isinstance(media, str):
-            return text_block(media)
-        self.attachments.append(media)
-        return media
+        self.attachments += [item for item in media if isinstance(item, Attachment)]
+        return [text_block(item) if isinstance(item, str) else item for item in media]
 
 
 def _is_error(block: Json) -> bool:
@@ -118,10 +116,8 @@ def _is_plain_data(kind: str, block: Json) -> bool:
     """Tools return lists of records, and a record may well have a "type" of its own."""
     if kind in TEXT_TYPES:
         return "text" not in block
-    if kind in MEDIA_TYPES:
-        return block.keys().isdisjoint(
-            ("base64", "data", "file", "file_data", "file_id", "image_url", "source", "text", "url")
-        )
+    if kind in MEDIA_TYPES or kind in ("audio", "video", "media"):
+        return is_record(block)
     return kind not in _LEFT_OUT and kind not in AUDIO_VIDEO_TYPES
 
 

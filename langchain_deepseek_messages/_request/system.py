@@ -20,10 +20,9 @@ def system_text(content: Any, position: int) -> str:
         return content
     reader, texts = ContentReader(), []
     for kind, block in blocks_of(content):
-        part = None if kind in TOOL_CHANGES else reader.part(kind, block, position)
-        if isinstance(part, Attachment):
-            raise unsupported(kind, position)
-        if part:
+        for part in () if kind in TOOL_CHANGES else reader.parts(kind, block, position):
+            if isinstance(part, Attachment):
+                raise unsupported(kind, position)
             texts.append(part["text"])
     return "\n\n".join(texts)
 

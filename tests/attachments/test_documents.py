@@ -79,6 +79,30 @@ def test_other_files_are_uploaded_once(block, extension, purpose, invoke):
     assert f"[The text of {file.filename}]" in emulator.requests[1].prompt
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "text-plain", "text": TEXT, "title": "call.mp3"},
+        *(
+            {"type": "file", "file": {"filename": name, "file_data": b64(TEXT.encode() * 30)}}
+            for name in ("main.go", "main.ts", "Dockerfile")
+        ),
+        {
+            "type": "file",
+            "base64": b64(TEXT.encode()),
+            "mime_type": "application/vnd.ms-excel",
+            "filename": "a.csv",
+        },
+    ],
+)
+def test_text_is_text_whatever_its_name(block):
+    assert TEXT in sent([HumanMessage([block])]).prompt
+
+
+def test_the_context_of_an_uploaded_document_is_kept():
+    assert "[Context: Draft]" in sent([HumanMessage([{**PDF_BLOCK, "context": "Draft"}])]).prompt
+
+
 def test_a_document_in_a_tool_result_reaches_the_model():
     request = sent(["Go", calling("a", "b"), result("a", [PDF_BLOCK]), result("b"), "Well?"])
     assert shape(request)[-1] == "user: tool_result tool_result document text"

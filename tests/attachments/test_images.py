@@ -39,6 +39,7 @@ def opened(data):
         {**image_block(PNG), "base64": f"{b64(PNG)[:40]}\r\n{b64(PNG)[40:].rstrip('=')}\n"},
         {**image_block(PNG), "base64": b64(PNG).replace("+", "-").replace("/", "_")},
         {"type": "image", "url": DATA_URL},
+        {"type": "image", "url": DATA_URL, "extras": {"url": URL}},
         {"type": "image", "source_type": "base64", "data": b64(PNG), "mime_type": "image/png"},
         {
             "type": "image",

@@ -253,6 +253,29 @@ def test_records_in_a_tool_result_are_sent_as_json():
     ]
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"type": "file", "name": "a.py", "size": 3, "url": "https://git.example/a.py"},
+        {"type": "file", "name": "a.py", "file_id": "7"},
+        {"type": "file", "data": {"size": 3}},
+        {"type": "document", "source": "wiki"},
+        {"type": "document", "score": 0.9, "text": "Found."},
+        {"type": "image", "url": "/static/a.png"},
+        {"type": "video", "title": "Cats", "url": "https://video.example/1"},
+    ],
+)
+def test_a_record_that_looks_like_media_is_sent_as_json(record):
+    content = sent([GO, calling("a"), result("a", [record])]).body["messages"][2]["content"][0]
+    assert json.loads(content["content"]) == record
+
+
+def test_real_audio_in_a_tool_result_is_refused():
+    audio = {"type": "audio", "base64": "AAAA", "mime_type": "audio/wav", "seconds": 1}
+    with pytest.raises(UnsupportedContentError, match=r"messages\[2\]"):
+        sent([GO, calling("a"), result("a", [audio])])
+
+
 def test_past_arguments_that_json_lacks():
     arguments = {"day": datetime.date(2026, 1, 2), "score": float("nan"), "kind": range(2)}
     message = AIMessage("", tool_calls=[{"name": "get_weather", "args": arguments, "id": "a"}])
