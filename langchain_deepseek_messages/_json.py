@@ -50,7 +50,7 @@ def encode(
 
 def mend_surrogates(value: Any) -> Any:
     """Copy a JSON value, joining the halves of surrogate pairs and replacing lone ones."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not value.isascii():  # which spares megabytes of base64
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, dict):
         return {mend_surrogates(key): mend_surrogates(item) for key, item in value.items()}

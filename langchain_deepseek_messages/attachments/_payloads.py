@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
@@ -39,8 +39,6 @@ _OFFICE_FOLDERS = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
 _MAX_PARSED_BYTES = 100 * MIB
 _MAX_OTHER_BYTES = 32 * MIB
 
-_ENTRY_OVERHEAD_BYTES = 1024
-
 
 @dataclass(frozen=True, slots=True)
 class Payload:
@@ -49,13 +47,18 @@ class Payload:
     extension: str
     mime_type: str
     purpose: str
-    converted: bytes | None = field(repr=False)  # None where the caller's bytes go as they are
+    is_converted: bool = False
+    lost_frames: bool = False
 
-    def read(self, attachment: Attachment) -> bytes:
-        return self.converted or attachment.decode()
+    def read(self, attachment: Attachment, policy: AttachmentPolicy) -> bytes:
+        if not self.is_converted:
+            return attachment.decode()
+        return _converted.get(self.digest) or _process_image(attachment, policy)[1]
 
 
-_payloads = Recent[Payload](256 * MIB)
+# Apart, because every turn needs the facts of all of a thread's images, but the bytes of few.
+_payloads = Recent[Payload](50_000)
+_converted = Recent[bytes](128 * MIB)
 
 
 def payload_of(attachment: Attachment, policy: AttachmentPolicy) -> Payload:
@@ -72,26 +75,32 @@ def payload_of(attachment: Attachment, policy: AttachmentPolicy) -> Payload:
         policy.max_source_bytes,
     )
     if (payload := _payloads.get(key)) is None:
-        payload = (_image if is_image else _document)(attachment, policy)
-        _payloads.put(key, payload, len(payload.converted or b"") + _ENTRY_OVERHEAD_BYTES)
+        payload = (
+            _process_image(attachment, policy)[0] if is_image else _document(attachment, policy)
+        )
+        _payloads.put(key, payload)
     return payload
 
 
-def _image(image: Attachment, policy: AttachmentPolicy) -> Payload:
+def _process_image(image: Attachment, policy: AttachmentPolicy) -> tuple[Payload, bytes]:
     data = original = image.decode()
     _check_size(image, len(data), policy.max_source_bytes)
     signature = _IMAGE_SIGNATURES.match(data)
-    kind = (signature and signature.lastgroup) or ""
+    kind, lost_frames = (signature and signature.lastgroup) or "", False
     if kind and find_spec("PIL"):
         from ._pillow import fit
 
-        data, kind = fit(data, kind, policy, image.label, convert=kind not in _SERVICE_FORMATS)
+        convert = kind not in _SERVICE_FORMATS
+        data, kind, lost_frames = fit(data, kind, policy, image.label, convert=convert)
     if kind not in _SERVICE_FORMATS:
         raise UnsupportedContentError(
             f"{image.label} is not JPEG, PNG, GIF or WebP. BMP and TIFF need the `images` extra."
         )
-    converted = None if data is original else data
-    return Payload(_digest(data), len(data), kind, f"image/{kind}", "user_data", converted)
+    digest, converted = _digest(data), data is not original
+    if converted:
+        _converted.put(digest, data, len(data))
+    mime_type = f"image/{kind}"
+    return Payload(digest, len(data), kind, mime_type, "user_data", converted, lost_frames), data
 
 
 def _document(document: Attachment, policy: AttachmentPolicy) -> Payload:
@@ -100,7 +109,7 @@ def _document(document: Attachment, policy: AttachmentPolicy) -> Payload:
     is_parsed = extension in _PARSED_DOCUMENTS
     _check_size(document, len(data), None if is_parsed else _MAX_OTHER_BYTES)
     purpose = policy.document_purpose if is_parsed else "user_data"
-    return Payload(_digest(data), len(data), extension, _DOCUMENTS[extension], purpose, None)
+    return Payload(_digest(data), len(data), extension, _DOCUMENTS[extension], purpose)
 
 
 def _document_extension(data: bytes, document: Attachment) -> str:

@@ -2,6 +2,9 @@
 
 import io
 import math
+import struct
+from contextlib import suppress
+from typing import cast
 
 from PIL import Image, ImageOps
 
@@ -10,21 +13,30 @@ from ._policy import AttachmentPolicy
 
 _JPEG_QUALITY = 85
 _SHRINK = 0.8
+_USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 _BOMB = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 
 def fit(
     data: bytes, kind: str, policy: AttachmentPolicy, label: str, *, convert: bool
-) -> tuple[bytes, str]:
-    """Return the bytes and their format: the same ones if the image is within the limits."""
+) -> tuple[bytes, str, bool]:
+    """Return the bytes, their format, and whether frames were lost.
+
+    An image within the limits keeps its own bytes.
+    """
     try:
         with Image.open(io.BytesIO(data), formats=[kind.upper()]) as image:  # reads only the header
             if image.width * image.height > policy.max_source_pixels:
                 raise Image.DecompressionBombError
             if not convert and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
-                return data, kind
-            upright = _eight_bit(ImageOps.exif_transpose(image) or image)
-            return _shrink(upright, policy, lossless=kind not in ("jpeg", "webp"))
+                return data, kind, False
+            # The further frames of a JPEG are previews and depth maps.
+            has_frames = kind != "jpeg" and getattr(image, "is_animated", False)
+            image.load()
+            with suppress(struct.error, TypeError):  # from writing damaged EXIF back, once turned
+                ImageOps.exif_transpose(image, in_place=True)
+            lossless = kind not in ("jpeg", "webp")
+            return *_shrink(_eight_bit(image), policy, lossless=lossless), has_frames
     except _BOMB:
         raise UnsupportedContentError(
             f"{label} has too many pixels to decode safely. The limit is "
@@ -40,8 +52,11 @@ def _scale(image: Image.Image, policy: AttachmentPolicy) -> float:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # a plain conversion would clip nearly all of it to white
-        image = image.convert("I").point(lambda value: value / 256)
+    if image.mode.startswith(("I", "F")):  # a plain conversion would leave it all white or black
+        image = image.convert("F")
+        brightest = cast(float, image.getextrema()[1])
+        white = next((top for top in _USUAL_WHITES if brightest <= top), brightest)
+        image = image.point(lambda value: value * (255 / white))
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 

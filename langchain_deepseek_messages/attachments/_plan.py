@@ -63,6 +63,8 @@ class Plan:
         placeholder = text_block(_OVER_BUDGET if self._reads_images else _TEXT_ONLY)
         blocks = dict.fromkeys(left_out, placeholder)
         for image in kept:
+            if image in self.payloads and self.payloads[image].lost_frames:
+                report.note(AttachmentWarning, f"{image.label} is cut to its first page or frame.")
             blocks[image] = {
                 "type": "image",
                 "source": self._source(image, None if inline else ids),
@@ -80,7 +82,7 @@ class Plan:
         payload = self.payloads[item]
         if ids is not None:
             return {"type": "file", "file_id": ids[payload]}
-        data = base64.b64encode(payload.read(item)).decode()
+        data = base64.b64encode(payload.read(item, self._policy)).decode()
         return {"type": "base64", "media_type": payload.mime_type, "data": data}
 
     def _explain(self, left_out: Sequence[Attachment]) -> str:

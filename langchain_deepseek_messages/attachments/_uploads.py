@@ -83,7 +83,7 @@ class Uploader:
     def _upload_one(self, payload: Payload, source: Attachment, seconds: float) -> Flow[str]:
         if found := (yield from self._records.find([payload])):  # another call has just done it
             return found[payload]
-        data = yield from Invoke(payload.read, source)
+        data = yield from Invoke(payload.read, source, self._policy)
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
         file = yield from self._api.with_timeout(seconds).upload(

@@ -130,12 +130,33 @@ def test_a_large_photo_is_turned_upright_and_scaled_the_same_way_each_time():
     assert uploaded(photo, max_source_pixels=10**7) == data  # another policy, so not remembered
 
 
-def test_long_sides_heavy_files_and_deep_pixels():
+def test_long_sides_and_heavy_files():
     assert opened(uploaded(picture(5000, 1))).size == (4096, 1)
     assert len(uploaded(picture(900, 900, mode="RGBA"))) <= 2 * 2**20
     assert len(uploaded(picture(300, 300), max_image_bytes=5000)) <= 5000
-    grey = opened(uploaded(picture(64, 64, "TIFF", mode="I;16"))).convert("L").tobytes()
-    assert 100 < sum(grey) / len(grey) < 155
+
+
+@pytest.mark.parametrize(
+    ("mode", "white"), [("I;16", 65535), ("I;16", 4095), ("I", 65535), ("F", 1)]
+)
+def test_deep_pixels_keep_their_brightness(mode, white):
+    image = Image.new(mode, (2, 1))
+    image.putpixel((1, 0), white)
+    image.save(buffer := io.BytesIO(), "TIFF")
+    assert opened(uploaded(buffer.getvalue())).convert("L").tobytes() == bytes([0, 255])
+
+
+def test_lost_pages_are_reported():
+    pages = picture(kind="TIFF", save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    with pytest.warns(AttachmentWarning, match="image 1 is cut to its first page"):
+        assert opened(uploaded(pages)).tobytes() == opened(PNG).tobytes()
+
+
+def test_a_photo_with_damaged_exif_is_still_turned_upright():
+    # The orientation, and a resolution that is stored as text.
+    tags = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(">HHI4s", 0x011A, 2, 4, b"abc")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + tags + bytes(4)
+    assert opened(uploaded(picture(20, 10, "JPEG", exif=exif), max_side=10)).size == (5, 10)
 
 
 def test_without_pillow_bytes_go_as_they_are(monkeypatch):
