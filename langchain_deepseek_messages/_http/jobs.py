@@ -23,10 +23,15 @@ class Job:
         self.key = key
         self.deadline = monotonic() + seconds
         self.waiters = 0
+        self.loop_thread: int | None = None
         self.cancel: Callable[[], object] = lambda: None  # a thread runs on to its own time-out
-        # The flow's result or exception, or None if its event loop ended first.
+        # The flow's result or exception, or None if a waiter must start it anew.
         self.outcome: futures.Future[object] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # so that no waiter can cancel it
+
+    def settle(self, outcome: object) -> None:
+        with suppress(futures.InvalidStateError):  # it has been given up
+            self.outcome.set_result(outcome)
 
 
 class _Board:
@@ -76,18 +81,26 @@ class Start(Step[None]):
                 outcome = run(self.flow, session.clients)
             except Exception as error:
                 outcome = error
-            self.job.outcome.set_result(outcome)
+            self.job.settle(outcome)
 
         threading.Thread(target=work, name="deepseek-upload", daemon=True).start()
 
     async def arun(self, session: AsyncSession) -> None:
+        client = session.clients.own_async
+        was_open = client is not None and not client.is_closed
+
         def report(task: asyncio.Task[object]) -> None:
             outcome = None if task.cancelled() else task.exception() or task.result()
-            self.job.outcome.set_result(outcome)
+            # A starter that was cancelled may close its own client under the others' feet.
+            was_cut_off = (
+                was_open and client and client.is_closed and isinstance(outcome, Exception)
+            )
+            self.job.settle(None if was_cut_off else outcome)
 
         task = asyncio.create_task(arun(self.flow, session.clients))
         task.add_done_callback(report)
         self.job.cancel = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
+        self.job.loop_thread = threading.get_ident()
 
 
 @dataclass
@@ -97,6 +110,12 @@ class WaitForAny(Step[None]):
     jobs: Collection[Job]
 
     def run(self, session: Session) -> None:
+        for job in self.jobs:
+            if (
+                job.loop_thread == threading.get_ident()
+            ):  # waiting would block the loop that runs it
+                job.settle(None)
+                job.cancel()
         outcomes = [job.outcome for job in self.jobs]
         futures.wait(outcomes, self._seconds_left(), futures.FIRST_COMPLETED)
 
@@ -111,3 +130,16 @@ class WaitForAny(Step[None]):
 
     def _seconds_left(self) -> float:
         return max(0.0, min(job.deadline for job in self.jobs) - monotonic())
+
+
+def share(key: Hashable, seconds: float, flow: Flow[object]) -> Flow[None]:
+    """Run a flow, or the one that already has its key, and wait for it at most `seconds`."""
+    job, is_new = board.join(key, seconds)
+    try:
+        if is_new:
+            yield from Start(job, flow)
+        yield from WaitForAny([job])
+    finally:
+        board.leave(job)
+    if job.outcome.done() and isinstance(failure := job.outcome.result(), Exception):
+        raise failure

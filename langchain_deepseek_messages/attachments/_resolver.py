@@ -19,7 +19,7 @@ from ._records import scope_of
 from ._uploads import Uploader
 
 _STALE_ID = re.compile("file_ids do not exist|file data not found for file_id|invalid file_id")
-_NO_ROUTE_STATUSES = (404, 405, 501)
+_NO_ROUTE_STATUSES = (403, 404, 405, 501)
 _NO_ROUTE_SECONDS = 3600
 
 _no_route_until = Recent[float](1000)

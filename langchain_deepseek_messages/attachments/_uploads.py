@@ -6,17 +6,20 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from .._http.jobs import Job, Start, WaitForAny, board
+from .._http.jobs import Job, Start, WaitForAny, board, share
 from .._http.steps import Flow, Invoke
 from .._request.media import Attachment
 from ..errors import NotFoundError, QuotaError, RequestTimeoutError
 from ._files import FilesApi
 from ._payloads import Payload
 from ._policy import AttachmentPolicy
-from ._records import Records
+from ._recent import Recent
+from ._records import Records, scope_of
 
 FILENAME_PREFIX = "langchain-deepseek-messages-"
 _OUR_FILENAME = re.compile(rf"{FILENAME_PREFIX}[0-9a-f]{{32}}\.[a-z]+")
+
+_room_made_at = Recent[float](1000)
 
 
 class Uploader:
@@ -35,14 +38,16 @@ class Uploader:
 
     def upload(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
         """Upload those that have no id, each within `seconds`, or raise the first failure."""
+        started_at = time.monotonic()
         try:
             return (yield from self._upload_missing(wanted, seconds))
         except QuotaError as error:
             if error.status_code == 402 or self._made_room:  # 402 is about money, not storage
                 raise
-            self._made_room = True
-            if not (yield from self._make_room(seconds)):
-                raise
+        # Calls that met the same full store share one cleanup, or they would delete ever more.
+        self._made_room, scope = True, scope_of(self._api.endpoint)
+        if (_room_made_at.get(scope) or 0) < started_at:
+            yield from share(scope, seconds, self._make_room(scope, seconds))
         yield from self._upload_missing(wanted, seconds)
 
     def forget(self, file_ids: Collection[str]) -> Flow[None]:
@@ -60,7 +65,7 @@ class Uploader:
             while running or (queue and not failure):
                 if queue and not failure and len(running) < self._policy.max_parallel_uploads:
                     payload = queue.popleft()
-                    key = self._records.key(payload), id(self._policy.store)
+                    key = self._records.key(payload), id(self._policy.store), seconds
                     job, is_new = board.join(key, seconds)
                     running[job] = payload
                     if is_new:
@@ -72,7 +77,7 @@ class Uploader:
                         self.ids[payload] = outcome
                     elif isinstance(outcome, Exception):
                         failure, self.failed = outcome, wanted[payload]
-                    else:  # the event loop that ran it has ended, so we take over
+                    else:  # its loop or its client is gone, so we take over
                         queue.append(payload)
         finally:
             for job in running:
@@ -92,7 +97,7 @@ class Uploader:
         yield from self._records.remember(payload, file.id, started_at)
         return file.id
 
-    def _make_room(self, seconds: float) -> Flow[bool]:
+    def _make_room(self, scope: str, seconds: float) -> Flow[None]:
         """Delete the oldest files that this package uploaded, other than those now needed."""
         api, needed = self._api.with_timeout(seconds), set(self.ids.values())
         ours = [
@@ -101,11 +106,10 @@ class Uploader:
             if _OUR_FILENAME.fullmatch(file.filename) and file.id not in needed
         ]
         ours.sort(key=lambda file: file.created_at.timestamp() if file.created_at else 0)
-        oldest = ours[: self._policy.quota_cleanup]
-        for file in oldest:
+        for file in ours[: self._policy.quota_cleanup]:
             with suppress(NotFoundError):  # another worker is making room too
                 yield from api.delete(file.id)
-        return bool(oldest)
+        _room_made_at.put(scope, time.monotonic())
 
 
 def _take_finished(running: dict[Job, Payload], seconds: float) -> list[tuple[Payload, object]]:

@@ -160,6 +160,17 @@ def test_a_full_quota_deletes_only_our_oldest_files(emulator, invoke):
     assert set(files.stored) == {file.id for file in [*theirs, *files.uploads, *ours[100:]]}
 
 
+async def test_concurrent_calls_share_one_cleanup(emulator):
+    for number in range(30):
+        emulator.files.add(b"x", f"langchain-deepseek-messages-{number:032x}.png")
+    emulator.files.max_files = 30
+
+    await emulator.chat_model().abatch([showing(seed) for seed in range(10)])
+
+    assert [sources(request) for request in emulator.requests] == [["file"]] * 10
+    assert [method for method, _ in emulator.files.requests].count("DELETE") == 30
+
+
 def test_a_quota_that_stays_full_falls_back(emulator):
     emulator.files.add(b"x", "holiday.png")
     emulator.files.max_bytes = 1
@@ -210,6 +221,34 @@ async def test_cancelling_the_first_waiter_does_not_fail_the_others(emulator):
 
     assert (await second).text == "Seen."
     assert (len(emulator.files.uploads), len(emulator.requests)) == (1, 1)
+
+
+async def test_a_waiter_takes_over_when_the_starter_closes_its_client(emulator):
+    emulator.files.faults = [Stall(seconds=30)]
+
+    async def handle(base_url):
+        async with httpx.AsyncClient(trust_env=False) as client:
+            model = emulator.chat_model(base_url=base_url, http_async_client=client)
+            return await model.ainvoke(showing(1))
+
+    with emulator.serve() as server:
+        first = asyncio.create_task(handle(server.base_url))
+        await until(lambda: emulator.files.requests)
+        second = asyncio.create_task(handle(server.base_url))
+        await asyncio.sleep(0.3)
+        first.cancel()
+        assert (await second).text == "Seen."
+    assert sources(emulator.requests[0]) == ["file"]
+
+
+async def test_a_sync_call_does_not_wait_for_the_loop_that_it_blocks(emulator):
+    emulator.files.faults = [Stall(seconds=30)]
+    model = emulator.chat_model(attachments={"image_timeout": 5})
+    first = asyncio.create_task(model.ainvoke(showing(1)))
+    await until(lambda: emulator.files.requests)
+
+    assert model.invoke(showing(1)).text == (await first).text == "Seen."
+    assert [sources(request) for request in emulator.requests] == [["file"]] * 2
 
 
 def test_a_waiter_takes_over_when_the_uploading_loop_ends(emulator):
