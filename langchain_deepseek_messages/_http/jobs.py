@@ -7,7 +7,7 @@ cancelled only when the last one leaves.
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,8 +23,8 @@ class Job:
         self.key = key
         self.deadline = monotonic() + seconds
         self.waiters = 0
-        self.loop_thread: int | None = None
-        self.cancel: Callable[[], object] = lambda: None  # a thread runs on to its own time-out
+        self.task: asyncio.Task[object] | None = None
+        self.task_thread: int | None = None
         # The flow's result or exception, or None if a waiter must start it anew.
         self.outcome: futures.Future[object] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # so that no waiter can cancel it
@@ -32,6 +32,12 @@ class Job:
     def settle(self, outcome: object) -> None:
         with suppress(futures.InvalidStateError):  # it has been given up
             self.outcome.set_result(outcome)
+
+    def cancel(self) -> None:
+        """Only a task can be stopped. A thread runs on to its own time-out."""
+        if self.task and not self.task.done():
+            with suppress(RuntimeError):  # its loop has closed
+                self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
 
 class _Board:
@@ -60,9 +66,7 @@ class _Board:
                 return
             if self._jobs.get(job.key) is job:
                 del self._jobs[job.key]
-        if not job.outcome.done():
-            with suppress(RuntimeError):  # its loop has closed
-                job.cancel()
+        job.cancel()
 
 
 board = _Board()
@@ -99,8 +103,7 @@ class Start(Step[None]):
 
         task = asyncio.create_task(arun(self.flow, session.clients))
         task.add_done_callback(report)
-        self.job.cancel = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
-        self.job.loop_thread = threading.get_ident()
+        self.job.task, self.job.task_thread = task, threading.get_ident()
 
 
 @dataclass
@@ -112,7 +115,7 @@ class WaitForAny(Step[None]):
     def run(self, session: Session) -> None:
         for job in self.jobs:
             if (
-                job.loop_thread == threading.get_ident()
+                job.task_thread == threading.get_ident()
             ):  # waiting would block the loop that runs it
                 job.settle(None)
                 job.cancel()
