@@ -68,4 +68,4 @@ def _what_happened(reply: Reply) -> str:
         return "the reply was cut off at max_tokens. Raise max_tokens."
     if reply.calls:
         return f"the model made no valid one. {reply.calls[-1].error} Try again."
-    return 'the model made none. If the backend drops tools, try tool_mode="prompt".'
+    return 'the model made none. Try again. A backend that drops tools needs tool_mode="prompt".'

@@ -2,7 +2,7 @@
 
 import re
 
-_FENCE = re.compile(r"[\s>*+\-\d.)]*(`{3,}|~{3,})(.*)")
+_FENCE = re.compile(r"([\s>*+\-\d.)]*)(`{3,}|~{3,})(.*)")
 _BACKTICKS = re.compile("`+")
 
 
@@ -10,7 +10,8 @@ class CodeTracker:
     """Reads text once, in pieces. A fence lasts until it is closed, a span until its line ends."""
 
     def __init__(self) -> None:
-        self._fence = ""
+        self.is_mid_line = False
+        self._fence = self._fence_margin = ""
         self._line: list[str] = []
         self._pieces_counted = 0
         self._open_span = ""
@@ -20,6 +21,7 @@ class CodeTracker:
         for line_end in line_ends:
             self._end_line("".join(self._line) + line_end)
         self._line.append(rest)
+        self.is_mid_line = bool(rest)
 
     def in_code(self) -> bool:
         for run in _BACKTICKS.findall("".join(self._line[self._pieces_counted :])):
@@ -30,8 +32,14 @@ class CodeTracker:
     def _end_line(self, line: str) -> None:
         self._line, self._pieces_counted, self._open_span = [], 0, ""
         if match := _FENCE.match(line):
-            fence, rest = match.groups()
+            margin, fence, rest = match.groups()
             if not self._fence and not (fence[0] == "`" and "`" in rest):
-                self._fence = fence
-            elif fence.startswith(self._fence) and not rest.strip():
+                self._fence, self._fence_margin = fence, margin
+            elif fence.startswith(self._fence) and not rest.strip() and self._lines_up(margin):
                 self._fence = ""
+
+    def _lines_up(self, margin: str) -> bool:
+        """A fence in a quoted diff or docstring is part of the code, and closes nothing."""
+        opening = self._fence_margin
+        is_near = len(margin.expandtabs(4)) < len(opening.expandtabs(4)) + 4
+        return is_near and "".join(margin.split()) == ">" * opening.count(">")

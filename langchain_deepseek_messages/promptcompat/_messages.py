@@ -50,6 +50,7 @@ def _flatten(turns: list[Json]) -> Iterator[Json]:
 
 def _user_parts(part: Any, names: Mapping[str, str]) -> Iterator[Part]:
     if isinstance(part, Attachment):
+        part.source = part.source._replace(title=markup.escape(part.source.title))
         yield part
     elif part["type"] == "text":
         yield text_block(markup.escape(part["text"]))
@@ -91,7 +92,16 @@ class PromptReply(Reply):
             self._apply(self._parser.finish())
         if self.stop_reason == "end_turn" and self.calls:
             self.stop_reason = "tool_use"
+        self._reject_drafts()
         super().settle()
+
+    def _reject_drafts(self) -> None:
+        """Where the backend's template opens the reasoning, only its end shows what it was."""
+        in_reasoning = False
+        for block in reversed(self.blocks):
+            in_reasoning = in_reasoning or (block.kind == "text" and "</think>" in block.text)
+            if in_reasoning and block.kind == "tool_use":
+                block.error = "The call was only drafted, in the model's reasoning."
 
     def _apply(self, events: list[Event]) -> None:
         for event in events:

@@ -15,7 +15,8 @@ from ._code import CodeTracker
 from ._markup import CALL_CLOSE, CALL_OPEN, REASONING_CLOSE, REASONING_OPEN
 
 _REASONING_LABELS = {REASONING_OPEN: REASONING_CLOSE, "<think>": "</think>"}
-_CALL_OPENERS = (CALL_OPEN, "<tool_call>")
+# Other models' nameless form makes an invalid call, unless prose only mentions the tag.
+_CALL_OPENERS = (CALL_OPEN, "<tool_call>{", "<tool_call>\n")
 _NAME = re.compile(r"""\s*=\s*(?:("(?:[^"\\]|\\.)*")|'([^']*)'|([^\s"']+))\s*""")
 _NOT_SPACE = re.compile(r"\S")
 _MARKUP_START = re.compile(r"[<\[]")
@@ -132,7 +133,8 @@ class ReplyParser:
         return marker is not None
 
     def _after_markup(self) -> bool:
-        self._take_until(_NOT_SPACE)
+        if "\n" in self._take_until(_NOT_SPACE) and self._code.is_mid_line:
+            self._say("\n")
         if self._at < len(self._text):
             self._state = self._answer
         return True
@@ -141,7 +143,7 @@ class ReplyParser:
         self._say(self._take_until(_MARKUP_START))
         marker = self._marker(_CALL_OPENERS)
         if marker and not self._code.in_code():
-            self._at += len(marker.removesuffix(">"))
+            self._at += len(marker.partition(">")[0])
             self._state = self._call_head
         elif marker is not None:
             self._say(self._take(1))

@@ -60,6 +60,14 @@ def split(text, random):
         (f"```xml\n{CALL}\n```\n{CALL}", [Answer(f"```xml\n{CALL}\n```\n"), GO]),
         (f"````\n```\n{CALL}", [Answer(f"````\n```\n{CALL}")]),
         (f"- ~~~\n{CALL}", [Answer(f"- ~~~\n{CALL}")]),
+        *(
+            (f"```\n{margin}```\n{CALL}", [Answer(f"```\n{margin}```\n{CALL}")])
+            for margin in ("+", "> ", "    ")
+        ),
+        (f"> ```\n> ```\n{CALL}", [Answer("> ```\n> ```\n"), GO]),
+        (f"1. ```\n    ```\n{CALL}", [Answer("1. ```\n    ```\n"), GO]),
+        (f"So {CALL}\n```\n{CALL}", [Answer("So "), GO, Answer(f"\n```\n{CALL}")]),
+        ("Use <tool_call> tags", [Answer("Use <tool_call> tags")]),
         (f"Say `{CALL}` or {CALL}", [Answer(f"Say `{CALL}` or "), GO]),
         (f"```a``` {CALL}", [Answer("```a``` "), GO]),
     ],
