@@ -12,6 +12,7 @@ _WHOLE_CALLS = frozenset({"end_turn", "tool_use"})
 CUT = "The call was cut off before its arguments were complete."
 MALFORMED = "The call's arguments are not a JSON object."
 NOT_ALLOWED = "The call is to a tool that was not allowed."
+_REFUSED = "The reply was refused by moderation."
 
 
 @dataclass(slots=True, eq=False)
@@ -121,5 +122,7 @@ class Reply:
                 call.error = call.error or (MALFORMED if ended_well else CUT)
             else:
                 call.arguments = arguments
+            if self.stop_reason == "refusal":  # which can come after the whole answer
+                call.error = _REFUSED
             if call.error:
                 self._listener.rejected(call)

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_
 from langchain_core.runnables import AddableDict
 from pydantic_core import from_json
 
-from ..errors import ContentRefusedError, DeepSeekError, StructuredOutputError
+from ..errors import DeepSeekError, StructuredOutputError
 from .target import Target
 
 # Each preview parses all the text so far. Spacing them by its growth keeps the total linear.
@@ -74,8 +74,6 @@ class Collector:
             "status_code": 200,
             "request_id": raw.response_metadata.get("request_id"),
         }
-        if raw.response_metadata.get("stop_reason") == "refusal":
-            raise ContentRefusedError("The answer was refused by moderation.", **context)
         call = next((call for call in raw.tool_calls if call["name"] == name), None)
         if call is None:
             problem = f"The model called another tool, not {name!r}. Its calls are in raw_message."

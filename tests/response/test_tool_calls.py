@@ -137,3 +137,10 @@ def test_arguments_stream_while_the_call_is_still_arriving():
         if len(received) > 100:
             break
     assert len(list(unread)) > 150
+
+
+def test_the_calls_of_a_refused_reply_do_not_run(route):
+    refused = Reply(calls=[Call("get_weather", {"city": "Oslo"})], refusal="")
+    with pytest.warns(ReplyWarning, match="refused"):
+        reply = route(Emulator([refused]).chat_model().bind_tools([get_weather]), "Go")
+    assert (reply.tool_calls, len(reply.invalid_tool_calls)) == ([], 1)
