@@ -4,7 +4,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.exceptions import OutputParserException
 from langchain_core.prompts import ChatPromptTemplate
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from langchain_deepseek_messages import DeepSeekError, errors
 from langchain_deepseek_messages.testing import Call, Emulator, OutputLimit, Reply, Status
@@ -29,6 +29,8 @@ SCHEMAS = {
     "json schema": (Note.model_json_schema(), ANSWER),
     "untitled": ({"type": "object", "required": ["title", "body"]}, ANSWER),
     "openai": ({"name": "Note", "schema": Note.model_json_schema()}, ANSWER),
+    "anthropic": ({"type": "json_schema", "schema": Note.model_json_schema()}, ANSWER),
+    "json object": ({"type": "json_object"}, ANSWER),
     "tool": ({"name": "Note", "input_schema": Note.model_json_schema()}, ANSWER),
 }
 
@@ -121,12 +123,18 @@ def test_json_mode_with_no_schema_takes_any_object(run):
         )
 
 
-def test_a_schema_that_is_no_object(run):
-    schema = {"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}}
-    assert run(answering({"value": [1, 2]}).chat_model().with_structured_output(schema))[-1] == [
-        1,
-        2,
-    ]
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}},
+        {"anyOf": [{"type": "array"}, {"type": "null"}]},
+        {"enum": [[1, 2]]},
+        RootModel[list[int]],
+    ],
+)
+def test_a_schema_that_is_no_object(schema, run):
+    *_, value = run(answering({"value": [1, 2]}).chat_model().with_structured_output(schema))
+    assert value == ([1, 2] if isinstance(schema, dict) else schema([1, 2]))
 
 
 def test_optional_typed_dict_fields_may_be_null():

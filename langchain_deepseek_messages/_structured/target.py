@@ -3,10 +3,10 @@
 from typing import Any
 
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from .._json import Json
-from .._request.schema import describes_object, repair_schema
+from .._request.schema import repair_schema, takes_only_objects
 from .._request.tools import normalize_tool
 from .validation import Validator
 
@@ -21,8 +21,10 @@ class Target:
     def __init__(self, schema: Any) -> None:
         self._class = schema if isinstance(schema, type) and is_basemodel_subclass(schema) else None
         self._wrapped = False
-        if schema is None:
+        if schema is None or schema == {"type": "json_object"}:
             schema = {"additionalProperties": True}
+        elif self._class and issubclass(self._class, RootModel):
+            schema = self._class.model_json_schema()
         definition = self._from_dict(schema) if isinstance(schema, dict) else schema
         self.tool = normalize_tool(definition, "The schema")
         self.tool.setdefault("description", _DEFAULT_DESCRIPTION)
@@ -32,10 +34,12 @@ class Target:
         match schema.get("json_schema", schema):
             case {"name": name, "schema": dict(inner)} as named:  # OpenAI's response_format
                 schema = inner | {"title": name, "description": named.get("description")}
+            case {"type": "json_schema", "schema": dict(inner)}:  # Anthropic's output format
+                schema = inner
             case {"function": _} | {"name": str()}:
                 return schema
         parameters = {k: v for k, v in schema.items() if k not in ("title", "description")}
-        if not describes_object(parameters):  # a tool's arguments can only be an object
+        if not takes_only_objects(parameters):  # a tool's arguments can only be an object
             self._wrapped = True
             shared = {k: parameters.pop(k) for k in ("$defs", "definitions") if k in parameters}
             properties = {"properties": {_WRAPPER_KEY: parameters}, "required": [_WRAPPER_KEY]}
@@ -47,7 +51,7 @@ class Target:
         """Return the caller's value, or raise ValueError."""
         if self._class is not None:
             if issubclass(self._class, BaseModel):
-                return self._class.model_validate(arguments)
+                return self._class.model_validate(self._unwrap(arguments))
             return self._class(**arguments)  # pydantic 1
         if problem := self._validator.first_problem(arguments):
             raise ValueError(problem)

@@ -82,8 +82,6 @@ class Validator:
 
     def _items(self, value: list[Any], schema: Json, path: str) -> Iterator[str]:
         leading, rest = schema.get("prefixItems", ()), schema.get("items")
-        if isinstance(rest, list):  # a tuple, in the drafts before 2020
-            leading, rest = rest, schema.get("additionalItems")
         for index, item in enumerate(value):
             part = leading[index] if index < len(leading) else rest
             yield from self._check(item, part, f"{path}[{index}]")

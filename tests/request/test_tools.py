@@ -104,6 +104,18 @@ def test_aliases_are_distinct_stable_and_restored():
         ),
         ({"properties": {"a": {"anyOf": [{"required": None}, None]}}}, {"a": {"anyOf": [{}, {}]}}),
         ({"properties": {"a": {"$ref": "#/$defs/gone"}}}, {"a": {}}),
+        ({"properties": {"a": {"type": ["STRING", "null"]}}}, {"a": {"type": ["string", "null"]}}),
+        (
+            {"properties": {"a": {"items": [{}], "additionalItems": False}}},
+            {"a": {"prefixItems": [{}], "items": False}},
+        ),
+        (
+            {
+                "$schema": "http://json-schema.org/draft-04/schema#",
+                "properties": {"a": {"minimum": 0, "exclusiveMinimum": True}},
+            },
+            {"a": {"exclusiveMinimum": 0}},
+        ),
         (
             {"properties": {"a": {"$ref": "#/allOf/0"}}, "allOf": [{}]},
             {"a": {"$ref": "#/allOf/0"}},
