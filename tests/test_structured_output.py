@@ -8,7 +8,7 @@ from pydantic import BaseModel, RootModel
 
 from langchain_deepseek_messages import DeepSeekError, errors
 from langchain_deepseek_messages.testing import Call, Emulator, OutputLimit, Reply, Status
-from tests.support import add_up, get_time
+from tests.support import add_up, get_time, replaying, start, tool_use
 
 ANSWER = {"title": "Rain", "body": "It rains. " * 40}
 
@@ -113,6 +113,18 @@ def test_a_bad_answer_is_an_error_or_a_parsing_error(schema, line, code, run):
 def test_include_raw_still_raises_when_there_is_no_reply(run):
     with pytest.raises(errors.AuthenticationError):
         run(Emulator([Status(401)]).chat_model().with_structured_output(Note, include_raw=True))
+
+
+def test_a_long_raw_stream_comes_in_few_pieces_and_whole_even_if_it_breaks():
+    fragments = ['{"body": "', *["x" * 64] * 2000, '"}']
+    model = replaying([start(), *tool_use(0, "a", *fragments, name="Note")])
+    outputs = []
+    with pytest.raises(errors.StreamClosedError):
+        outputs.extend(model.with_structured_output(Note, include_raw=True).stream("Go"))
+    assert len(outputs) < 200
+    assert (
+        add_up([output["raw"] for output in outputs]).tool_calls[0]["args"]["body"] == "x" * 128_000
+    )
 
 
 def test_json_mode_with_no_schema_takes_any_object(run):

@@ -4,15 +4,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_message
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    ToolCallChunk,
+    message_chunk_to_message,
+)
 from langchain_core.runnables import AddableDict
 from pydantic_core import from_json
 
 from ..errors import DeepSeekError, StructuredOutputError
 from .target import Target
 
-# Each preview parses all the text so far. Spacing them by its growth keeps the total linear.
-_GROWTH_BETWEEN_PREVIEWS = 1.05
+# For each output, we or LangChain parse all the arguments so far. Spacing the outputs by the
+# arguments' growth keeps the total linear.
+_GROWTH_BETWEEN_OUTPUTS = 1.05
 
 
 class Collector:
@@ -24,30 +30,35 @@ class Collector:
         self._pieces: list[Any] = []
         self._error: DeepSeekError | None = None
         self._call_index: int | None = None
-        self._arguments = ""
-        self._previewed_length = 0
+        self._arguments: list[str] = []
+        self._length = self._shown_length = self._shown_pieces = 0
         self._preview: Any = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        """A reply that arrived but is unusable is a parsing error. Any other failure is raised."""
-        if self._include_raw and isinstance(error, DeepSeekError) and error.raw_message:
+        """Keep a failure for `result`, so that the raw pieces that are held back go out first."""
+        if self._include_raw and isinstance(error, DeepSeekError):
             self._error = error
         return self._error is not None
 
     def add(self, piece: AIMessage) -> list[Any]:
         """Take a piece, and return what can be shown of it."""
         self._pieces.append(piece)
+        fragments = piece.tool_call_chunks if isinstance(piece, AIMessageChunk) else []
+        for fragment in fragments:
+            self._add_fragment(fragment)
+        if fragments and self._length <= self._shown_length * _GROWTH_BETWEEN_OUTPUTS:
+            return []
+        self._shown_length = self._length
         if self._include_raw:
-            return [AddableDict(raw=piece)]
-        if isinstance(piece, AIMessageChunk) and (preview := self._next_preview(piece)):
-            self._preview = preview
-            return [preview]
-        return []
+            return self._unshown_raw()
+        return self._new_preview() if fragments else []
 
     def finish_stream(self) -> Iterator[Any]:
+        if self._include_raw:
+            yield from self._unshown_raw()
         result = self.result()
         if self._include_raw:
             raw = result.pop("raw")
@@ -57,9 +68,10 @@ class Collector:
 
     def result(self) -> Any:
         if self._error:
+            if not self._error.raw_message:  # only a reply that arrived makes a parsing error
+                raise self._error
             return {"raw": self._error.raw_message, "parsed": None, "parsing_error": self._error}
-        first, *rest = self._pieces
-        raw: Any = message_chunk_to_message(first + rest if rest else first)
+        raw: Any = message_chunk_to_message(_added(self._pieces))
         if not self._include_raw:
             return self._parse(raw)
         try:
@@ -84,17 +96,27 @@ class Collector:
             problem = f"The answer does not match the schema {name!r}: {cause}"
             raise StructuredOutputError(problem, **context) from cause
 
-    def _next_preview(self, chunk: AIMessageChunk) -> Any:
-        for fragment in chunk.tool_call_chunks:
-            if self._call_index is None and fragment["name"] == self._target.tool["name"]:
-                self._call_index = fragment["index"]
-            if fragment["index"] == self._call_index:
-                self._arguments += fragment["args"] or ""
-        if len(self._arguments) <= self._previewed_length * _GROWTH_BETWEEN_PREVIEWS:
-            return None
-        self._previewed_length = len(self._arguments)
+    def _add_fragment(self, fragment: ToolCallChunk) -> None:
+        self._length += len(text := fragment["args"] or "")
+        if self._call_index is None and fragment["name"] == self._target.tool["name"]:
+            self._call_index = fragment["index"]
+        if fragment["index"] == self._call_index:
+            self._arguments.append(text)
+
+    def _unshown_raw(self) -> list[Any]:
+        unshown, self._shown_pieces = self._pieces[self._shown_pieces :], len(self._pieces)
+        return [AddableDict(raw=_added(unshown))] if unshown else []
+
+    def _new_preview(self) -> list[Any]:
         with suppress(ValueError):
-            arguments = from_json(self._arguments, allow_partial="trailing-strings")
+            arguments = from_json("".join(self._arguments), allow_partial="trailing-strings")
             preview = self._target.preview(arguments) if isinstance(arguments, dict) else None
-            return None if preview == self._preview else preview
-        return None
+            if preview and preview != self._preview:
+                self._preview = preview
+                return [preview]
+        return []
+
+
+def _added(pieces: list[Any]) -> Any:
+    first, *rest = pieces
+    return first + rest if rest else first
