@@ -5,6 +5,7 @@ The ledger lives in checkpoints. One that cannot be used just starts a new basel
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
@@ -105,9 +106,22 @@ def _fit_in_history(updates: list[Entry], messages: Sequence[BaseMessage], route
     if not route.tools_in_history and any(entry["tools"] for entry in updates):
         return False
     prompts = [entry["prompt"] for entry in updates if entry["prompt"] is not None]
-    # A snapshot cannot be empty, and it would supersede the thread's own system messages.
-    has_own = any(isinstance(message, SystemMessage) and message.text for message in messages)
+    # A snapshot cannot be empty, and it would supersede the thread's own updates.
+    later = messages[len(_opening(messages)) :]
+    has_own = any(isinstance(message, SystemMessage) and message.text for message in later)
     return not prompts or (route.system_in_history and all(prompts) and not has_own)
+
+
+def _opening(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Return the thread's own leading system messages, which are part of every prompt."""
+    return list(
+        takewhile(
+            lambda message: (
+                isinstance(message, SystemMessage) and MODE_KEY not in message.additional_kwargs
+            ),
+            messages,
+        )
+    )
 
 
 def _changes_tools(system: SystemMessage | None) -> bool:
@@ -115,7 +129,8 @@ def _changes_tools(system: SystemMessage | None) -> bool:
 
 
 def _with_updates(messages: Sequence[BaseMessage], updates: list[Entry]) -> list[BaseMessage]:
-    before = {entry["reply_id"]: _update_message(entry) for entry in updates}
+    opening = [system_text(message.content, 0) for message in _opening(messages)]
+    before = {entry["reply_id"]: _update_message(entry, opening) for entry in updates}
     last = before.pop("", None)
     merged: list[BaseMessage] = []
     for message in messages:
@@ -123,8 +138,9 @@ def _with_updates(messages: Sequence[BaseMessage], updates: list[Entry]) -> list
     return [*merged, last] if last else merged
 
 
-def _update_message(entry: Entry) -> SystemMessage:
-    content: list[Any] = [text_block(entry["prompt"])] if entry["prompt"] else []
+def _update_message(entry: Entry, opening: list[str]) -> SystemMessage:
+    texts = [entry["prompt"], *opening] if entry["prompt"] else []
+    content: list[Any] = [text_block(text) for text in texts]
     content += [
         {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}}
         for name in entry["tools"]

@@ -1,6 +1,7 @@
 """Agent middleware. Needs the `agents` extra."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
 try:
@@ -16,10 +17,11 @@ try:
 except ImportError as error:
     raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
 
+from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool
 
 from ._prompt_cache import Ledger, Plan, plan_request
-from ._request.tools import normalize_tool
+from ._request.tools import is_deferred, normalize_tool
 from ._route import Route
 from ._settings import SETTING_NAMES
 from .chat_models import ChatDeepSeekMessages
@@ -61,19 +63,26 @@ class PromptCacheMiddleware(AgentMiddleware[_State, Any, Any]):
 
 
 def _plan(request: ModelRequest[Any]) -> Plan | None:
-    if not isinstance(request.model, ChatDeepSeekMessages):
+    if (route := _route(request.model, request.model_settings)) is None:
         return None
-    overrides = {
-        name: value
-        for name, value in request.model_settings.items()
-        if name in SETTING_NAMES and value is not None
-    }
-    tools = {_tool_name(tool): tool for tool in request.tools}
-    route, ledger = Route(request.model, overrides), request.state.get(_STATE_KEY)
-    return plan_request(ledger, request.system_message, request.messages, tools, route)
+    # A deferred tool is no part of the prompt until something reveals it.
+    hidden = [tool for tool in request.tools if route.tools_in_history and is_deferred(tool)]
+    tools = {_name(tool): tool for tool in request.tools if not (hidden and is_deferred(tool))}
+    ledger = request.state.get(_STATE_KEY)
+    plan = plan_request(ledger, request.system_message, request.messages, tools, route)
+    return plan and replace(plan, tools=plan.tools + hidden)
 
 
-def _tool_name(tool: Any) -> str:
+def _route(model: object, arguments: Mapping[str, Any]) -> Route | None:
+    if isinstance(model, RunnableBinding):  # from `bind` or `with_config`
+        return _route(model.bound, {**model.kwargs, **arguments})
+    if not isinstance(model, ChatDeepSeekMessages):
+        return None
+    given = {name for name in SETTING_NAMES if arguments.get(name) is not None}
+    return Route(model, {name: arguments[name] for name in given})
+
+
+def _name(tool: Any) -> str:
     return tool.name if isinstance(tool, BaseTool) else normalize_tool(tool, "A tool")["name"]
 
 

@@ -13,6 +13,8 @@ from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 from langchain_deepseek_messages.testing import Emulator
 from tests.support import THREAD, get_time, get_weather
 
+DEFERRED = {"defer_loading": True}
+
 
 class Setup(AgentMiddleware):
     """Stands for other middleware, which sets the prompt and selects the tools."""
@@ -22,6 +24,7 @@ class Setup(AgentMiddleware):
 
     def wrap_model_call(self, request, handler):
         by_name = {tool.name: tool for tool in request.tools}
+        by_name["get_deferred"] = by_name["get_weather"].model_copy(update={"extras": DEFERRED})
         tools = [by_name[f"get_{name}"] for name in self._names.split()]
         system = SystemMessage(self._prompt) if self._prompt else None
         return handler(request.override(system_message=system, tools=tools))
@@ -30,12 +33,13 @@ class Setup(AgentMiddleware):
         return await self.wrap_model_call(request, handler)
 
 
-def run(*turns, others=(), cached=True, first="Go", is_async=False, **settings):
+def run(*turns, others=(), cached=True, first="Go", is_async=False, bound=None, **settings):
     """Build a new agent for each turn, so that only the checkpoint carries anything over."""
     emulator, saver = Emulator(lambda request: "OK"), InMemorySaver()
     for number, turn in enumerate(turns):
         middleware = [*others, Setup(*turn), *[PromptCacheMiddleware()] * cached]
         model = emulator.chat_model(**settings)
+        model = model.bind(**bound) if bound else model
         agent = create_agent(
             model, [get_weather, get_time], middleware=middleware, checkpointer=saver
         )
@@ -75,6 +79,22 @@ def test_changes_go_out_inside_the_history(is_async):
     ]
 
 
+def test_it_sees_through_a_binding():
+    assert extensions(run(("A", "time"), ("B", "time"), bound={"temperature": 0})) == [True]
+
+
+def test_the_threads_own_opening_stays_in_every_prompt():
+    requests = run(("A", "time"), ("B", "time"), first=[SystemMessage("Own"), "Go"])
+    assert extensions(requests) == [True]
+    assert requests[1].body["messages"][-1]["content"][0]["text"] == "B\n\nOwn"
+
+
+def test_a_deferred_tool_stays_hidden_until_it_is_revealed():
+    requests = run(("A", "time"), ("A", "time deferred"), ("A", "weather time"))
+    assert extensions(requests) == [True, True]
+    assert ["get_weather" in request.prompt for request in requests] == [False, False, True]
+
+
 def test_removal_wins_and_starts_a_new_baseline():
     requests = run(("A", "time weather"), ("B", "time weather"), ("B", "time"), ("C", "time"))
     assert extensions(requests) == [True, False, True]
@@ -97,6 +117,7 @@ def test_it_recovers_after_summarization():
     "options",
     [
         {"model": "deepseek-v4-pro"},
+        {"bound": {"model": "deepseek-v4-pro"}},
         {"base_url": "http://127.0.0.1"},
         {"first": ["Go", SystemMessage("Note")], "system_updates": "append"},
     ],

@@ -71,7 +71,7 @@ def _deferred(
         waiting = [name for name, tool in clients.items() if tool.get("defer_loading")]
         deferred |= {name: None for name in waiting if name not in additions}
     if clients and len(deferred) == len(clients):  # the service wants one that is not deferred
-        del deferred[next(iter(deferred))]
+        del deferred[next(iter(clients))]
     return deferred
 
 

@@ -66,10 +66,14 @@ def normalize_tool(tool: Any, label: str) -> Json:
     if function.get("description"):
         normalized["description"] = str(function["description"])
     normalized["input_schema"] = repair_schema(schema)
-    options = tool if isinstance(tool, dict) else getattr(tool, "extras", None)
-    if isinstance(options, dict) and options.get("defer_loading"):
+    if is_deferred(tool):
         normalized["defer_loading"] = True
     return normalized
+
+
+def is_deferred(tool: Any) -> bool:
+    options = tool if isinstance(tool, dict) else getattr(tool, "extras", None)
+    return isinstance(options, dict) and bool(options.get("defer_loading"))
 
 
 def _server_tool(tool: Any) -> Json | None:

@@ -127,3 +127,12 @@ def test_bad_additions():
         assert shape(sent(["Go", change("tool_addition")])) == ["user: text"]
     with pytest.raises(InvalidRequestError, match=r"messages\[1\]"):
         sent(["Go", SystemMessage([{"type": "tool_addition", "tool": {}}])])
+
+
+def test_when_all_tools_are_deferred_the_same_one_stays_at_the_start():
+    tools = [{"name": name, "defer_loading": True} for name in ("first", "second")]
+    addition = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "second"}}
+    before = sent(["Go"], tools)
+    after = sent(["Go", AIMessage("OK"), "On", SystemMessage([addition])], tools)
+    assert after.prompt.startswith(before.prompt)
+    assert "second" in after.prompt
