@@ -39,11 +39,12 @@ def read_history(
 
 class _HistoryReader:
     def __init__(self, tools: list[Json], route: Route, report: Report) -> None:
-        self._route = route
         self._report = report
         self._content = ContentReader()
         self._assistant = AssistantReader(report, route.is_same_model)
-        self._prompts = PromptLog(route.settings.system_updates, report)
+        self._prompts = PromptLog(
+            route.settings.system_updates, report, in_history=route.system_in_history
+        )
         self._tools = ToolLog(tools, report)
         self._round = Round(report)
         self._turns: list[Json] = []
@@ -70,7 +71,7 @@ class _HistoryReader:
         self._end_round()
         return Conversation(
             self._turns,
-            self._prompts.snapshots(in_history=self._route.system_in_history),
+            self._prompts.snapshots(),
             self._tools.tools(),
             self._tools.additions(),
             self._content.attachments,

@@ -30,7 +30,8 @@ def system_text(content: Any, position: int) -> str:
 class PromptLog:
     """Snapshots of the whole prompt, by the number of turns that precede each."""
 
-    def __init__(self, mode: SystemUpdates | None, report: Report) -> None:
+    def __init__(self, mode: SystemUpdates | None, report: Report, *, in_history: bool) -> None:
+        self._in_history = in_history
         self._snapshots = {0: ""}
         self._mode = mode
         self._report = report
@@ -67,13 +68,13 @@ class PromptLog:
             self.place(0)
 
     def place(self, after_turns: int) -> None:
-        if (snapshot := _joined(self._in_force)) != self._placed:
+        if self._in_history and (snapshot := _joined(self._in_force)) != self._placed:
             self._snapshots[after_turns] = self._placed = snapshot
 
-    def snapshots(self, *, in_history: bool) -> dict[int, str]:
+    def snapshots(self) -> dict[int, str]:
         latest = _joined(self._in_force)
         # An update with no turn to follow goes to the top, where older snapshots would beat it.
-        return self._snapshots if in_history and latest == self._placed else {0: latest}
+        return self._snapshots if latest == self._placed else {0: latest}
 
 
 def _joined(parts: list[str]) -> str:
