@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from ._http.steps import Flow, Invoke
+from ._json import encode
 from .errors import RequestExtensionError
 
 __all__ = ["Contribution", "RequestExtension"]
@@ -88,7 +89,7 @@ def _as_contribution(returned: object, extension: object) -> Contribution:
 def _serialize(fields: Mapping[str, Any]) -> bytes:
     try:
         # The fallback lets an extension send back parts of its read-only view.
-        return to_json(fields, inf_nan_mode="null", fallback=_writable)
+        return encode(dict(fields), _writable)
     except (TypeError, ValueError) as cause:
         raise RequestExtensionError("A request extension's fields are not JSON.") from cause
 

@@ -102,7 +102,7 @@ class AssistantReader:
             raise unsupported(kind, position)
         if web_block := wire_block(block):
             return [web_block]
-        problem = f"has a {kind[:40]!r} block that DeepSeek does not take from the assistant"
+        problem = f"has a {kind[:40]!r} block that cannot be replayed"
         self._report.repair(position, problem, "it is left out")
         return []
 

@@ -1,5 +1,6 @@
 """Brings messages of any role and spelling to LangChain's four standard classes."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 
-from .._json import Json, parse_arguments
+from .._json import Json, encode, parse_arguments
 from ..errors import InvalidRequestError
 
 _ROLES = {
@@ -84,10 +85,19 @@ def read_openai_call(call: Mapping[str, Any]) -> Json:
     """Return a LangChain tool call, or an invalid one if the arguments are no JSON object."""
     function = call.get("function", call)
     given = function.get("arguments", function.get("args")) or {}
-    arguments = parse_arguments(given) if isinstance(given, str) else given
+    arguments = _read_arguments(given) if isinstance(given, str) else given
     if not isinstance(function["name"], str):
         raise TypeError("A tool call's name must be a string.")
     identity = {"name": function["name"], "id": str(call.get("call_id") or call.get("id") or "")}
     if isinstance(arguments, dict):
         return {"type": "tool_call", **identity, "args": arguments}
     return {"type": "invalid_tool_call", **identity, "args": str(given), "error": None}
+
+
+def _read_arguments(text: str) -> Json | None:
+    """Unlike a reply's, these may hold half a surrogate pair, which is replaced later."""
+    try:
+        arguments: Json = json.loads(text)
+        return arguments if parse_arguments(encode(arguments).decode()) is not None else None
+    except (RecursionError, ValueError):
+        return None

@@ -276,6 +276,13 @@ def test_real_audio_in_a_tool_result_is_refused():
         sent([GO, calling("a"), result("a", [audio])])
 
 
+def test_half_a_surrogate_pair_in_written_arguments():
+    call = {"id": "a", "function": {"name": "get_weather", "arguments": '{"city": "x\\ud83d"}'}}
+    with pytest.warns(HistoryWarning, match="surrogate"):
+        request = sent([GO, {"role": "assistant", "tool_calls": [call]}, result("a")])
+    assert request.body["messages"][1]["content"][1]["input"] == {"city": "x\ufffd"}
+
+
 def test_past_arguments_that_json_lacks():
     arguments = {"day": datetime.date(2026, 1, 2), "score": float("nan"), "kind": range(2)}
     message = AIMessage("", tool_calls=[{"name": "get_weather", "args": arguments, "id": "a"}])
