@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from pydantic import SecretStr
+
 from ._settings import SETTING_NAMES
 from .errors import InvalidRequestError, SettingsWarning
 
@@ -42,7 +44,7 @@ _HARMLESS_VALUES = {"n": 1, "parallel_tool_calls": True}
 _USE_OWN_CLIENT = "Pass http_client and http_async_client, or set HTTPS_PROXY."
 _UNSUPPORTED = {
     **dict.fromkeys(("anthropic_proxy", "openai_proxy"), _USE_OWN_CLIENT),
-    **dict.fromkeys(("format", "response_format"), "Use with_structured_output."),
+    **dict.fromkeys(("format", "response_format"), "Use with_structured_output or ToolStrategy."),
     "budget_tokens": "Use reasoning_effort.",
     "parallel_tool_calls": "DeepSeek cannot turn parallel calls off.",
     "stream_chunk_timeout": "timeout is the longest wait without progress.",
@@ -64,6 +66,16 @@ SECRET_ARGUMENTS = frozenset(
     {"api_key", "default_headers", "http_client", "http_async_client", "model_kwargs"}
     | {name for name, ours in _SPELLINGS.items() if ours in ("api_key", "default_headers")}
 )
+
+
+def with_hidden_key(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Wrap a key, however it is spelled, so that no repr or dump of the arguments shows it."""
+    return {
+        name: SecretStr(value)
+        if isinstance(value, str) and _SPELLINGS.get(name, name) == "api_key"
+        else value
+        for name, value in arguments.items()
+    }
 
 
 def read_arguments(given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr, model_validator
 
-from ._arguments import SECRET_ARGUMENTS, read_arguments
+from ._arguments import SECRET_ARGUMENTS, read_arguments, with_hidden_key
 from ._call import PreparedCall, connect_files
 from ._endpoint import API_KEY_VARIABLE
 from ._http import drivers
@@ -84,6 +84,10 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
     def files(self) -> FilesClient:
         """A Files API client with this model's endpoint and key."""
         return FilesClient(partial(connect_files, self), self._clients(self))
+
+    def bind(self, **kwargs: Any) -> Any:
+        """Bind settings for later calls."""
+        return super().bind(**with_hidden_key(kwargs))
 
     def bind_tools(
         self,

@@ -291,3 +291,11 @@ def test_the_token_estimate():
     assert (
         ChatDeepSeekMessages(custom_get_token_ids=lambda text: [1]).get_num_tokens("a b c" * 9) == 1
     )
+
+
+def test_a_bound_key_is_sent_but_not_shown():
+    emulator = Emulator(["Hi"])
+    bound = emulator.chat_model().bind_tools([], api_key=KEY)
+    bound.invoke("Go")
+    assert emulator.requests[0].headers["x-api-key"] == KEY
+    assert KEY not in repr(bound) + dumps(bound)
