@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import (
@@ -85,9 +85,11 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
         """A Files API client with this model's endpoint and key."""
         return FilesClient(partial(connect_files, self), self._clients(self))
 
-    def bind(self, **kwargs: Any) -> Any:
-        """Bind settings for later calls."""
-        return super().bind(**with_hidden_key(kwargs))
+    if not TYPE_CHECKING:  # keeps LangChain's return type, whose class is private
+
+        def bind(self, **kwargs: Any) -> Any:
+            """Bind settings for later calls."""
+            return super().bind(**with_hidden_key(kwargs))
 
     def bind_tools(
         self,

@@ -66,8 +66,9 @@ def _plan(request: ModelRequest[Any]) -> Plan | None:
     if (route := _route(request.model, request.model_settings)) is None:
         return None
     # A deferred tool is no part of the prompt until something reveals it.
-    hidden = [tool for tool in request.tools if route.tools_in_history and is_deferred(tool)]
-    tools = {_name(tool): tool for tool in request.tools if not (hidden and is_deferred(tool))}
+    tools = {_name(tool): tool for tool in request.tools}
+    can_hide = route.tools_in_history
+    hidden = [tools.pop(name) for name in list(tools) if can_hide and is_deferred(tools[name])]
     ledger = request.state.get(_STATE_KEY)
     plan = plan_request(ledger, request.system_message, request.messages, tools, route)
     return plan and replace(plan, tools=plan.tools + hidden)
