@@ -136,7 +136,7 @@ class ReplyParser:
         if "\n" in self._take_until(_NOT_SPACE) and self._code.is_mid_line:
             self._say("\n")
         if self._at < len(self._text):
-            self._state = self._answer
+            self._state = self._start  # more reasoning may follow
         return True
 
     def _answer(self) -> bool:

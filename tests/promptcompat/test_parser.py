@@ -49,6 +49,7 @@ def split(text, random):
             [Reasoning("</think>"), Answer("Hi")],
         ),
         (f"<think>{CALL}</thi", [Reasoning(f"{CALL}</thi")]),
+        (f"<think>a</think>\n<think>{CALL}</think>No", [Reasoning(f"a{CALL}"), Answer("No")]),
         ("Use <think> tags", [Answer("Use <think> tags")]),
         (f"\n{CALL}\n{CALL}\nDone", [GO, GO, Answer("Done")]),
         (f"Sure. {CALL}", [Answer("Sure. "), GO]),
