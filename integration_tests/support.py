@@ -1,14 +1,32 @@
 import asyncio
+import re
 import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
+
+from langchain_deepseek_messages.testing import Call, Reply
 
 PATIENCE_SECONDS = 10
 
 
 def echo(request):
     return request.body["messages"][-1]["content"][-1]["text"]
+
+
+def by_rule(request):
+    """Call the first tool unless one has just answered, with arguments taken from the question."""
+    last = request.body["messages"][-1]["content"][0]
+    if not request.tool_names or (last["type"] == "tool_result" and not request.forced):
+        return Reply("Hello, how can I help you?", thinking="A short answer will do.")
+    tool = next(tool for tool in request.body["tools"] if tool["name"] == request.tool_names[0])
+    question = last.get("text", "")
+    number = int(re.search(r"\d+|$", question)[0] or 0)
+    arguments = {
+        name: number if schema.get("type") == "integer" else question
+        for name, schema in tool["input_schema"]["properties"].items()
+    }
+    return Reply(thinking="I need the tool.", calls=[Call(tool["name"], arguments)])
 
 
 def eventually(condition):

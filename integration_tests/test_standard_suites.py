@@ -1,14 +1,13 @@
 """LangChain's own suites, with every capability that we have switched on."""
 
-import re
-
 import httpx
 import pytest
 from langchain_tests.integration_tests import ChatModelIntegrationTests
 from langchain_tests.unit_tests import ChatModelUnitTests
 
+from integration_tests.support import by_rule
 from langchain_deepseek_messages import ChatDeepSeekMessages
-from langchain_deepseek_messages.testing import Call, Emulator, Reply
+from langchain_deepseek_messages.testing import Emulator
 from tests.support import add_up, picture
 
 PDF = b"""%PDF-1.4
@@ -22,21 +21,6 @@ endstream endobj
 trailer <</Root 1 0 R>>
 %%EOF
 """
-
-
-def by_rule(request):
-    """Call the first tool unless one has just answered, with arguments taken from the question."""
-    last = request.body["messages"][-1]["content"][0]
-    if not request.tool_names or (last["type"] == "tool_result" and not request.forced):
-        return Reply("Hello, how can I help you?", thinking="A short answer will do.")
-    tool = next(tool for tool in request.body["tools"] if tool["name"] == request.tool_names[0])
-    question = last.get("text", "")
-    number = int(re.search(r"\d+|$", question)[0] or 0)
-    arguments = {
-        name: number if schema.get("type") == "integer" else question
-        for name, schema in tool["input_schema"]["properties"].items()
-    }
-    return Reply(thinking="I need the tool.", calls=[Call(tool["name"], arguments)])
 
 
 class Capabilities:

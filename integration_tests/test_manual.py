@@ -1,0 +1,70 @@
+"""The README, the docs and the examples, run as a reader would run them."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from integration_tests.support import by_rule
+from tests.support import picture
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "backend"]
+PRINTED = {
+    "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes, take one.*\([1-9]\d* cached\)",
+    "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
+    "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
+    "text_llm": r"(?s)<tool_result.*Sunny in Oslo.*It is sunny in Oslo",
+    "tool_addition": r"(?s)Called: get_time.*Cached in the second: [1-9]\d\d",
+    "web_search": r"Source: https://example.com/west-lake",
+}
+
+
+def snippets(page):
+    """Yield each one with blank lines before it, so that a traceback names the page's line."""
+    text = page.read_text(encoding="utf-8")
+    for found in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        yield "\n" * text.count("\n", 0, found.start(1)) + found[1]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example(example, monkeypatch, capsys):
+    monkeypatch.delenv("LIVE", raising=False)
+    monkeypatch.syspath_prepend(example.parent)
+    runpy.run_path(str(example))
+    printed = capsys.readouterr().out
+    assert "scripted" in printed
+    assert re.search(PRINTED[example.stem], printed)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(snippets(page))], ids=lambda path: path.stem
+)
+def test_the_snippets_of_a_page(page, serve, monkeypatch, tmp_path):
+    served = serve(by_rule)
+    monkeypatch.setenv("DEEPSEEK_MESSAGES_BASE_URL", served.server.base_url)
+    monkeypatch.setenv("DEEPSEEK_API_KEY", f"key-for-{page.stem}")
+    monkeypatch.chdir(tmp_path)
+    Path("photo.png").write_bytes(picture())
+
+    names = {"__name__": "__main__"}
+    for snippet in snippets(page):
+        exec(compile(snippet, page, "exec"), names)
+
+    rejected = {request.body["model"] for request in served.emulator.requests if request.rejection}
+    assert rejected <= {"no-such-model"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_the_links_of_a_page(page):
+    for file, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
