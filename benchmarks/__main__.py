@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import cProfile
+import gc
 import os
 import platform
 import pstats
@@ -75,10 +76,12 @@ def prompt_cache():
 
 def profile(workload, url, runner):
     work = Trial(workload, ours, url, runner).work
+    gc.collect()
+    gc.freeze()  # or one full collection is billed to whichever function it interrupts
     with cProfile.Profile() as profiler:
         for _ in range(10 * workload.repeats):
             work()
-    pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(30)
+    pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(70)
 
 
 def main():
