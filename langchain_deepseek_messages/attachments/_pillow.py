@@ -33,7 +33,8 @@ def fit(
             # The further frames of a JPEG are previews and depth maps.
             has_frames = kind != "jpeg" and getattr(image, "is_animated", False)
             image.load()
-            with suppress(struct.error, TypeError):  # from writing damaged EXIF back, once turned
+            # These come from writing damaged EXIF back, once the image is turned.
+            with suppress(struct.error, TypeError, ValueError):
                 ImageOps.exif_transpose(image, in_place=True)
             lossless = kind not in ("jpeg", "webp")
             return *_shrink(_eight_bit(image), policy, lossless=lossless), has_frames
