@@ -167,7 +167,9 @@ def test_without_pillow_bytes_go_as_they_are(monkeypatch):
         uploaded(bitmap)
 
 
-async def test_an_image_is_processed_once_and_off_the_event_loop(monkeypatch):
+@pytest.fixture
+def decoding_threads(monkeypatch):
+    """The thread of each time that an image is opened."""
     threads, open_image = [], Image.open
 
     def spy(*arguments, **options):
@@ -175,11 +177,26 @@ async def test_an_image_is_processed_once_and_off_the_event_loop(monkeypatch):
         return open_image(*arguments, **options)
 
     monkeypatch.setattr(Image, "open", spy)
+    return threads
+
+
+async def test_an_image_is_processed_once_and_off_the_event_loop(decoding_threads):
     model = Emulator(lambda request: "Seen.").chat_model()
     for _ in range(3):
         await model.ainvoke([HumanMessage([image_block(picture(5000, 1, seed=2))])])
-    assert len(threads) == 1
-    assert threads[0] is not threading.current_thread()
+    assert len(decoding_threads) == 1
+    assert decoding_threads[0] is not threading.current_thread()
+
+
+def test_a_full_memory_forgets_the_least_recent_image(decoding_threads, monkeypatch):
+    # The real bound takes 50,000 images to reach.
+    monkeypatch.setattr("langchain_deepseek_messages.attachments._payloads._payloads._capacity", 2)
+    model = Emulator(lambda request: "Seen.").chat_model()
+    decoded = []
+    for seed in (71, 72, 71, 73, 71, 72):
+        model.invoke([HumanMessage([image_block(picture(seed=seed))])])
+        decoded.append(len(decoding_threads))
+    assert decoded == [1, 2, 2, 3, 3, 4]
 
 
 SIZE = len(PNG)
