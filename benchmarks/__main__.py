@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import cProfile
-import gc
 import os
 import platform
 import pstats
@@ -14,7 +13,7 @@ from . import cache
 from .clients import CLIENTS, PEERS, ours
 from .frames import replay
 from .loopback import serve
-from .measure import ColdStart, Trial, interleave
+from .measure import ColdStart, Trial, frozen_heap, interleave
 from .workloads import WORKLOADS
 
 COLD_START_TARGET = 0.65
@@ -76,9 +75,7 @@ def prompt_cache():
 
 def profile(workload, url, runner):
     work = Trial(workload, ours, url, runner).work
-    gc.collect()
-    gc.freeze()  # or one full collection is billed to whichever function it interrupts
-    with cProfile.Profile() as profiler:
+    with frozen_heap(), cProfile.Profile() as profiler:
         for _ in range(10 * workload.repeats):
             work()
     pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(70)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,17 @@ class Cost:
     peak_bytes: int
 
 
+@contextmanager
+def frozen_heap():
+    """Or a full collection of old objects is billed to whatever work it interrupts."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 class Trial:
     """One client at one workload."""
 
@@ -43,12 +55,10 @@ class Trial:
         check(self.work(), self._tokens)  # also warms up imports and connections
 
     def sample(self):
-        gc.collect()
-        gc.freeze()
-        started = time.process_time()
-        outputs = [output for _ in range(self._repeats) for output in self.work()]
-        self._samples.append((time.process_time() - started) / self._repeats)
-        gc.unfreeze()
+        with frozen_heap():
+            started = time.process_time()
+            outputs = [output for _ in range(self._repeats) for output in self.work()]
+            self._samples.append((time.process_time() - started) / self._repeats)
         check(outputs, self._tokens)
 
     def cost(self):
