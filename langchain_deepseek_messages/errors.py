@@ -31,6 +31,35 @@ from typing import ClassVar
 from langchain_core import exceptions as core
 from langchain_core.messages import BaseMessage
 
+__all__ = [
+    "AttachmentWarning",
+    "AuthenticationError",
+    "ContentRefusedError",
+    "ContextWindowExceededError",
+    "DeepSeekError",
+    "DeepSeekWarning",
+    "EmptyResponseError",
+    "HistoryWarning",
+    "InvalidRequestError",
+    "InvalidResponseError",
+    "MalformedResponseError",
+    "MissingCredentialError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "QuotaError",
+    "RateLimitError",
+    "ReplyWarning",
+    "RequestExtensionError",
+    "RequestTimeoutError",
+    "ServerError",
+    "SettingsWarning",
+    "StreamClosedError",
+    "StructuredOutputError",
+    "ToolChoiceError",
+    "TransportError",
+    "UnsupportedContentError",
+]
+
 
 class DeepSeekError(core.ModelError):
     """The base of every error that this package raises.
