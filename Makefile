@@ -9,12 +9,13 @@ demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
 
 test: lint
-	$(BIN)/pytest -q --cov
+	$(BIN)/pytest -q --cov -n auto
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)

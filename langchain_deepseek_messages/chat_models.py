@@ -19,23 +19,23 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr, model_validator
 
-from ._arguments import SECRET_ARGUMENTS, read_arguments, with_hidden_key
-from ._call import PreparedCall, connect_files
-from ._endpoint import API_KEY_VARIABLE
+from ._call.prepared import PreparedCall, connect_files
+from ._call.tokens import estimate_request, estimate_text
+from ._config.arguments import SECRET_ARGUMENTS, read_arguments, with_hidden_key
+from ._config.call_config import CallConfig
+from ._config.profile import build_profile
+from ._config.settings import SETTING_NAMES, Settings
 from ._http import drivers
+from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
 from ._http.session import Clients
-from ._json import encode
-from ._profile import build_profile
 from ._request.roles import to_message
 from ._request.tools import normalize_tools
 from ._response.message import PROVIDER
-from ._route import Route
-from ._settings import SETTING_NAMES, Settings
 from ._structured.runnable import StructuredOutput
 from ._structured.target import Target
-from ._tokens import estimate_request, estimate_text
 from ._version import VERSION
+from ._wire.json import encode
 from .attachments import FilesClient
 from .errors import InvalidRequestError
 
@@ -151,7 +151,7 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
     ) -> int:
         """Estimate offline what would be sent: text, reasoning, tools and attachments."""
         history = self._convert_input(messages).to_messages()
-        return estimate_request(history, tools, Route(self), self.get_num_tokens)
+        return estimate_request(history, tools, CallConfig(self), self.get_num_tokens)
 
     def close(self) -> None:
         """Close the connections of sync calls. The model stays usable."""
@@ -208,7 +208,7 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
     ) -> tuple[PreparedCall, Clients]:
         as_blocks = self.output_version == "v1"
         call = PreparedCall(self, messages, {**kwargs, "stop": stop}, as_blocks=as_blocks)
-        return call, self._clients(call.route.settings)
+        return call, self._clients(call.config.settings)
 
     def _clients(self, settings: Settings) -> Clients:
         return Clients(self._pool, settings.http_client, settings.http_async_client)
@@ -243,12 +243,12 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
         """The cache key, from live settings. Hashed, since a call's arguments may hold a key."""
         settings = {name: getattr(self, name) for name in SETTING_NAMES - _DELIVERY_SETTINGS}
         settings["attachments"] = self.attachments.model_dump()
-        context = [Route(self).root, self.output_version, stop, sorted(kwargs.items())]
+        context = [CallConfig(self).root, self.output_version, stop, sorted(kwargs.items())]
         digest = hashlib.sha256(encode([sorted(settings.items()), *context])).hexdigest()
         return f"{self._llm_type}:{kwargs.get('model') or self.model}:{digest}"
 
     def _resolve_model_profile(self) -> ModelProfile:
-        return build_profile(Route(self))
+        return build_profile(CallConfig(self))
 
     @classmethod
     def is_lc_serializable(cls) -> bool:

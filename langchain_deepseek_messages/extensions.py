@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ._http.steps import Flow, Invoke
-from ._json import encode
+from ._wire.json import encode
 from .errors import RequestExtensionError
 
 __all__ = ["Contribution", "RequestExtension"]

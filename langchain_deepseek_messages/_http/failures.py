@@ -10,7 +10,7 @@ import httpx
 from pydantic_core import from_json
 
 from .. import errors
-from .._endpoint import Endpoint
+from .endpoint import Endpoint
 
 TRUNCATED = "[truncated]"
 _MAX_QUOTED_CHARACTERS = 2000

@@ -9,8 +9,8 @@ from weakref import WeakSet
 
 import httpx
 
-from .._endpoint import Endpoint
 from ..errors import DeepSeekError, MalformedResponseError
+from .endpoint import Endpoint
 from .failures import classify, translated
 from .session import Request
 from .steps import Flow, Pause, Read, Send

@@ -6,8 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from .._json import Json
-from .._web import wire_block, wire_citations
+from .._wire.json import Json
+from .._wire.web import wire_block, wire_citations
 from ..errors import HistoryWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, UnusableEnvelopeError, align
 from .content import (
@@ -34,7 +34,7 @@ class Call:
 
 
 @dataclass(slots=True)
-class Speech:
+class AssistantTurn:
     """An assistant message: its thinking, text and web blocks in order, and its calls."""
 
     position: int
@@ -49,7 +49,7 @@ class AssistantReader:
         self._report = report
         self._same_model = same_model
 
-    def read(self, message: AIMessage, position: int) -> Speech:
+    def read(self, message: AIMessage, position: int) -> AssistantTurn:
         content, extra = message.content, message.additional_kwargs
         if isinstance(content, str):
             blocks, inline_calls, thought, text = None, None, "", content
@@ -70,10 +70,10 @@ class AssistantReader:
                     _restore_order(calls, entries)
                 web, signed = WebContent(blocks) if blocks else None, self._same_model(model)
                 blocks = lay_out(entries, thought or beside, text, web, signed=signed)
-                return Speech(position, blocks, calls)
+                return AssistantTurn(position, blocks, calls)
         if blocks is None:
             blocks = [text_block(str(said))] if (said := text or extra.get("refusal")) else []
-        return Speech(position, [_thinking(beside), *blocks] if beside else blocks, calls)
+        return AssistantTurn(position, [_thinking(beside), *blocks] if beside else blocks, calls)
 
     def _read_blocks(
         self, content: list[Any], position: int, *, own: bool

@@ -1,7 +1,7 @@
 """Puts a request body together."""
 
-from .._json import Json
-from .._route import Route
+from .._config.call_config import CallConfig
+from .._wire.json import Json
 from .content import text_block
 from .history import Conversation
 from .tool_choice import ToolChoice
@@ -9,11 +9,11 @@ from .tools import is_server_tool, wire_name
 
 
 def native_input(
-    conversation: Conversation, choice: ToolChoice, route: Route, *, thinking: bool
+    conversation: Conversation, choice: ToolChoice, config: CallConfig, *, thinking: bool
 ) -> Json:
     """Return the fields that the model reads: system, messages, tools and tool_choice."""
     tools = offered_tools(conversation.tools, choice)
-    deferred = _deferred(tools, conversation.additions, choice) if route.tools_in_history else {}
+    deferred = _deferred(tools, conversation.additions, choice) if config.tools_in_history else {}
     turns = (
         [_with_thinking(turn) for turn in conversation.turns] if thinking else conversation.turns
     )
@@ -94,17 +94,17 @@ def _wire_choice(choice: ToolChoice, *, thinking: bool) -> Json:
     return {"type": "any"}
 
 
-def build_body(model_input: Json, route: Route, *, thinking: bool) -> Json:
-    settings = route.settings
+def build_body(model_input: Json, config: CallConfig, *, thinking: bool) -> Json:
+    settings = config.settings
     optional = {
-        "thinking": route.thinking_field(on=thinking),
-        "output_config": {"effort": route.effort} if thinking and route.effort else None,
+        "thinking": config.thinking_field(on=thinking),
+        "output_config": {"effort": config.effort} if thinking and config.effort else None,
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "stop_sequences": settings.stop or None,
         "metadata": {"user_id": settings.user_id} if settings.user_id else None,
     }
-    body = {"model": route.model.name, "max_tokens": route.max_tokens, "stream": True}
+    body = {"model": config.model.name, "max_tokens": config.max_tokens, "stream": True}
     body |= {name: value for name, value in optional.items() if value is not None}
     for name, value in (settings.extra_body or {}).items():
         ours = body.get(name)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._json import Json, encode
+from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
 from .media import MEDIA_TYPES, Attachment, is_record, read_media
 

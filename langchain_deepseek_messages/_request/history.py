@@ -6,8 +6,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from .._json import Json
-from .._route import Route
+from .._config.call_config import CallConfig
+from .._wire.json import Json
 from .assistant import AssistantReader
 from .content import ContentReader, Result, text_block
 from .media import Attachment
@@ -29,21 +29,21 @@ class Conversation:
 
 
 def read_history(
-    messages: Sequence[BaseMessage], tools: list[Json], route: Route, report: Report
+    messages: Sequence[BaseMessage], tools: list[Json], config: CallConfig, report: Report
 ) -> Conversation:
-    reader = _HistoryReader(tools, route, report)
+    reader = _HistoryReader(tools, config, report)
     for position, message in enumerate(messages):
         reader.add(message, position)
     return reader.finish()
 
 
 class _HistoryReader:
-    def __init__(self, tools: list[Json], route: Route, report: Report) -> None:
+    def __init__(self, tools: list[Json], config: CallConfig, report: Report) -> None:
         self._report = report
         self._content = ContentReader()
-        self._assistant = AssistantReader(report, route.is_same_model)
+        self._assistant = AssistantReader(report, config.is_same_model)
         self._prompts = PromptLog(
-            route.settings.system_updates, report, in_history=route.system_in_history
+            config.settings.system_updates, report, in_history=config.system_in_history
         )
         self._tools = ToolLog(tools, report)
         self._round = Round(report)
@@ -78,12 +78,12 @@ class _HistoryReader:
         )
 
     def _add_assistant(self, message: Any, position: int) -> None:
-        speech = self._assistant.read(message, position)
-        if not speech.calls and _says_nothing(speech.blocks):
+        turn = self._assistant.read(message, position)
+        if not turn.calls and _says_nothing(turn.blocks):
             return
-        if self._round.heard:
+        if self._round.has_user_content:
             self._end_round()
-        self._round.add_speech(speech)
+        self._round.add_turn(turn)
 
     def _add_user(self, content: Any, position: int) -> None:
         if isinstance(content, str):
@@ -97,7 +97,7 @@ class _HistoryReader:
                 self._round.add_part(item)
 
     def _end_system_run(self) -> None:
-        leading = not (self._turns or self._round.speeches or self._round.heard)
+        leading = not (self._turns or self._round.assistant_turns or self._round.has_user_content)
         self._prompts.end_run(leading=leading)
         if leading:
             self._tools.place(0)

@@ -1,6 +1,6 @@
 """Cuts a message's content back into the blocks that its envelope describes."""
 
-from .._json import Json
+from .._wire.json import Json
 from ..replay import ReplayBlock
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from .._json import Json
+from .._wire.json import Json
 from ..errors import UnsupportedContentError
 
 IMAGE_TYPES = frozenset({"image", "image_url", "input_image"})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
-from .._json import mend_surrogates
+from .._wire.json import mend_surrogates
 from ..errors import DeepSeekWarning, HistoryWarning, InvalidRequestError
 
 _MAX_LISTED = 5

@@ -15,7 +15,7 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 
-from .._json import Json, encode, parse_arguments
+from .._wire.json import Json, encode, parse_arguments
 from ..errors import InvalidRequestError
 
 _ROLES = {

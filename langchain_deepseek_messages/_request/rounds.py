@@ -5,8 +5,8 @@ A repair depends only on its own round, so it gives the same bytes on every late
 
 from collections import deque
 
-from .._json import Json
-from .assistant import Call, Speech
+from .._wire.json import Json
+from .assistant import AssistantTurn, Call
 from .content import Part, Result, text_block
 from .media import Attachment
 from .report import Report
@@ -20,26 +20,26 @@ _DOCUMENT_FOLLOWS = "[A document that the tool returned follows the tool results
 class Round:
     """The assistant's messages, and the results and user content that come after them."""
 
-    __slots__ = ("_report", "_unanswered", "heard", "speeches", "user_parts")
+    __slots__ = ("_report", "_unanswered", "assistant_turns", "has_user_content", "user_parts")
 
     def __init__(self, report: Report) -> None:
-        self.speeches: list[Speech] = []
+        self.assistant_turns: list[AssistantTurn] = []
         self.user_parts: list[Part] = []
-        self.heard = False  # whether the assistant's part is over
+        self.has_user_content = False  # whether the assistant's part is over
         self._unanswered: dict[str, deque[Call]] = {}  # by id
         self._report = report
 
-    def add_speech(self, speech: Speech) -> None:
-        self.speeches.append(speech)
-        for call in speech.calls:
+    def add_turn(self, turn: AssistantTurn) -> None:
+        self.assistant_turns.append(turn)
+        for call in turn.calls:
             self._unanswered.setdefault(call.id, deque()).append(call)
 
     def add_part(self, part: Part) -> None:
-        self.heard = True
+        self.has_user_content = True
         self.user_parts.append(part)
 
     def add_result(self, result: Result, position: int) -> None:
-        self.heard = True
+        self.has_user_content = True
         call = self._claim(result)
         if call is None:
             problem = "is a tool result with no call before it"
@@ -66,29 +66,33 @@ class Round:
 
     def turns(self) -> list[tuple[list[Json], list[Part]]]:
         """Return pairs of an assistant turn's blocks and those of the user turn after it."""
-        if len(self.speeches) == 1 and not self._unanswered:  # plain talk, with nothing to pair
-            return [(self.speeches[0].blocks, self.user_parts)]
+        if (
+            len(self.assistant_turns) == 1 and not self._unanswered
+        ):  # plain talk, with nothing to pair
+            return [(self.assistant_turns[0].blocks, self.user_parts)]
         pairs, start, answered = [], 0, False
-        for index, speech in enumerate(self.speeches[:-1], start=1):
-            answered = answered or any(call.result for call in speech.calls)
-            waiting = any(call.arguments is not None for call in speech.calls)
+        for index, turn in enumerate(self.assistant_turns[:-1], start=1):
+            answered = answered or any(call.result for call in turn.calls)
+            waiting = any(call.arguments is not None for call in turn.calls)
             if waiting and not answered:  # the model has since been told that nothing came back
-                pairs.append(self._pair(self.speeches[start:index], []))
+                pairs.append(self._pair(self.assistant_turns[start:index], []))
                 start = index
-        return [*pairs, self._pair(self.speeches[start:], self.user_parts)]
+        return [*pairs, self._pair(self.assistant_turns[start:], self.user_parts)]
 
-    def _pair(self, speeches: list[Speech], tail: list[Part]) -> tuple[list[Json], list[Part]]:
+    def _pair(
+        self, assistant_turns: list[AssistantTurn], tail: list[Part]
+    ) -> tuple[list[Json], list[Part]]:
         blocks: list[Json] = []
         calls: dict[str, Json] = {}
         results: list[Part] = []
         documents: list[Part] = []
-        for speech in speeches:
-            if calls and speech.blocks:
-                self._report.repair(speech.position, "follows a tool call", "it goes first")
-            blocks += speech.blocks
-            for call in speech.calls:
-                if result := self._outcome(call, speech.position):
-                    call_id = self._unique_id(call.id, calls, speech.position)
+        for turn in assistant_turns:
+            if calls and turn.blocks:
+                self._report.repair(turn.position, "follows a tool call", "it goes first")
+            blocks += turn.blocks
+            for call in turn.calls:
+                if result := self._outcome(call, turn.position):
+                    call_id = self._unique_id(call.id, calls, turn.position)
                     calls[call_id] = _call_block(call, call_id)
                     results.append(_result_block(result, call_id, documents))
         return [*blocks, *calls.values()], results + documents + tail

@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from .._json import Json
+from .._wire.json import Json
 
 # Keywords whose value is a schema or a list of schemas, and those that map names to schemas.
 _SUBSCHEMAS = frozenset(

@@ -2,8 +2,8 @@
 
 from typing import Any, get_args
 
-from .._json import Json
-from .._settings import SystemUpdates
+from .._config.settings import SystemUpdates
+from .._wire.json import Json
 from ..errors import InvalidRequestError, SettingsWarning
 from .content import ContentReader, blocks_of, unsupported
 from .media import Attachment

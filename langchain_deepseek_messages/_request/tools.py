@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from typing_extensions import is_typeddict
 
-from .._json import Json
+from .._wire.json import Json
 from ..errors import InvalidRequestError
 from .schema import describes_object, repair_schema
 from .typed_dicts import as_model

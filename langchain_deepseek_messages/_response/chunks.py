@@ -6,8 +6,8 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from .._json import Json
-from .._web import standard_block, standard_citation
+from .._wire.json import Json
+from .._wire.web import standard_block, standard_citation
 from .message import Answer, opening_metadata
 from .reply import Block, Listener, Reply
 

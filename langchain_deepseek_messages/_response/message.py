@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from .._json import Json
-from .._web import standard_block, standard_citation
+from .._wire.json import Json
+from .._wire.web import standard_block, standard_citation
 from ..errors import ReplyWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, build_envelope
 from .reply import Block, Reply

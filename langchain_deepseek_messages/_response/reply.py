@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .._json import Json, parse_arguments
+from .._wire.json import Json, parse_arguments
 from ..replay import BlockKind
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from langchain_core.messages import UsageMetadata
 
-from .._json import Json
+from .._wire.json import Json
 from ..errors import MalformedResponseError
 
 _COUNTS = (

@@ -5,9 +5,9 @@ from typing import Any
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, RootModel
 
-from .._json import Json
 from .._request.schema import repair_schema, takes_only_objects
 from .._request.tools import normalize_tool
+from .._wire.json import Json
 from .validation import Validator
 
 _DEFAULT_NAME = "answer"

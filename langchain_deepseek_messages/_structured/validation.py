@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from .._json import Json
 from .._request.schema import resolve_reference
+from .._wire.json import Json
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),

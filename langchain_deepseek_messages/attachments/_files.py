@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from .._endpoint import Endpoint
+from .._http.endpoint import Endpoint
 from .._http.failures import translated
 from .._http.responses import open_response, read_body, with_retries
 from .._http.session import Request

@@ -5,8 +5,8 @@
 """
 
 from .._request.tool_choice import ToolChoice
+from ._normalize import StandardRequest, normalize_request
 from ._parser import Answer, Arguments, Call, InvalidCall, Reasoning, ReplyParser, parse_reply
-from ._request import StandardRequest, normalize_request
 
 __all__ = [
     "Answer",

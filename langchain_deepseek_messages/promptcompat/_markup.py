@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .._json import Json, encode
 from .._request.tool_choice import ToolChoice
+from .._wire.json import Json, encode
 
 REASONING_OPEN, REASONING_CLOSE = "[reasoning_content]", "[/reasoning_content]"
 CALL_OPEN, CALL_CLOSE = "<tool_call name", "</tool_call>"

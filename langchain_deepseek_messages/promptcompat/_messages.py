@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .._json import Json
 from .._request.body import with_system
 from .._request.content import Part, text_block
 from .._request.history import Conversation
@@ -12,6 +11,7 @@ from .._request.media import Attachment
 from .._request.tool_choice import ToolChoice
 from .._request.tools import is_server_tool, wire_name
 from .._response.reply import Block, Listener, Reply
+from .._wire.json import Json
 from ..errors import InvalidRequestError
 from ..replay import BlockKind
 from . import _markup as markup

@@ -9,8 +9,8 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from pydantic_core import from_json
 
-from .._json import parse_arguments
 from .._response.reply import CUT, MALFORMED, NOT_ALLOWED
+from .._wire.json import parse_arguments
 from ._code import CodeTracker
 from ._markup import CALL_CLOSE, CALL_OPEN, REASONING_CLOSE, REASONING_OPEN
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import httpx
 
-from .._endpoint import OFFICIAL_BASE_URL
-from .._json import Json
+from .._http.endpoint import OFFICIAL_BASE_URL
+from .._wire.json import Json
 from ..chat_models import ChatDeepSeekMessages
 from ._events import generate
 from ._extras import add_extras, as_one_message

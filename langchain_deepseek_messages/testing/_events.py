@@ -7,7 +7,7 @@ from typing import Any
 
 import deepseek_recipe as recipe
 
-from .._json import Json
+from .._wire.json import Json
 from ._judge import CHARACTERS_PER_TOKEN, Verdict
 from ._script import Call, Reply, Request
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from .._json import Json, parse_arguments
+from .._wire.json import Json, parse_arguments
 from ._events import tokens
 from ._script import Cited, ReadLink, Reply, Request, WebSearch
 

@@ -12,7 +12,7 @@ from typing import cast
 
 import httpx
 
-from .._json import Json
+from .._wire.json import Json
 from ._script import Cut, Stall, Status
 from ._wire import Outgoing, RejectedError, error_response, json_response, stall_actions
 

@@ -8,8 +8,8 @@ from typing import cast
 
 from PIL import Image, ImageOps
 
+from ..attachments._policy import AttachmentPolicy
 from ..errors import UnsupportedContentError
-from ._policy import AttachmentPolicy
 
 _JPEG_QUALITY = 85
 _SHRINK = 0.8

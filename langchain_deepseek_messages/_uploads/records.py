@@ -13,12 +13,12 @@ from typing import Any
 from langchain_core.stores import BaseStore
 from pydantic_core import from_json, to_json
 
-from .._endpoint import Endpoint
+from .._http.endpoint import Endpoint
 from .._http.steps import Flow, Invoke
+from .._support.recent import Recent
+from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning
-from ._payloads import Payload
-from ._policy import AttachmentPolicy
-from ._recent import Recent
+from .payloads import Payload
 
 _VERSION = 1
 

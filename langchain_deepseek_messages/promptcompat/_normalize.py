@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .._endpoint import OFFICIAL_BASE_URL
-from .._json import Json, mend_surrogates
-from .._request.assistant import AssistantReader, Speech
+from .._config.call_config import CallConfig
+from .._config.settings import Settings, validated
+from .._http.endpoint import OFFICIAL_BASE_URL
+from .._request.assistant import AssistantReader, AssistantTurn
 from .._request.content import ContentReader, Part, Result
 from .._request.media import Attachment
 from .._request.report import Report
@@ -18,8 +19,7 @@ from .._request.rounds import FAILED
 from .._request.system import system_text
 from .._request.tool_choice import ToolChoice, read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
-from .._route import Route
-from .._settings import Settings, validated
+from .._wire.json import Json, mend_surrogates
 from ..catalog import ModelAlias
 from ..errors import InvalidRequestError, UnsupportedContentError
 from . import _markup as markup
@@ -50,7 +50,7 @@ class StandardRequest:
     stop: tuple[str, ...]
 
     def completion_payload(self) -> dict[str, Any]:
-        """Return the body for an OpenAI-style `/completions` route."""
+        """Return the body for an OpenAI-style `/completions` config."""
         sampling = {name: getattr(self, name) for name in _SAMPLING}
         return {
             "model": self.resolved_model,
@@ -91,7 +91,7 @@ def normalize_request(
     """
     given = _given_fields(request)
     fields = validated(_Fields, given)
-    route = _route(given, aliases or {})
+    config = _config(given, aliases or {})
     tools = normalize_tools(given.get("tools", given.get("functions")))
     if len(names := client_tool_names(tools)) < len(tools):
         raise InvalidRequestError("tools: a prompt cannot run server tools. Set `search` instead.")
@@ -99,16 +99,16 @@ def normalize_request(
     described = markup.describe_tools([t for t in tools if t["name"] in choice.allowed], choice)
     return StandardRequest(
         requested_model=fields.model,
-        resolved_model=route.model.name,
-        final_prompt=_prompt(list(_turns(fields.messages)), described, thinking=route.thinking),
+        resolved_model=config.model.name,
+        final_prompt=_prompt(list(_turns(fields.messages)), described, thinking=config.thinking),
         tool_names=choice.allowed,
         tool_choice=choice,
-        thinking=route.thinking,
-        search=route.model.search if fields.search is None else fields.search,
-        max_tokens=route.settings.max_tokens,
-        temperature=route.settings.temperature,
-        top_p=route.settings.top_p,
-        stop=tuple(route.settings.stop or ()),
+        thinking=config.thinking,
+        search=config.model.search if fields.search is None else fields.search,
+        max_tokens=config.settings.max_tokens,
+        temperature=config.settings.temperature,
+        top_p=config.settings.top_p,
+        stop=tuple(config.settings.stop or ()),
         **fields.model_dump(exclude={"model", "messages", "search"}),
     )
 
@@ -127,11 +127,11 @@ def _given_fields(request: Mapping[str, Any]) -> Json:
     return given
 
 
-def _route(given: Json, aliases: Mapping[str, str | ModelAlias]) -> Route:
+def _config(given: Json, aliases: Mapping[str, str | ModelAlias]) -> CallConfig:
     shared = ("model", "thinking", "reasoning_effort", "max_tokens", "temperature", "top_p", "stop")
     overrides = {name: given[name] for name in shared if name in given}
     # A fixed URL keeps the environment out of it.
-    return Route(Settings(base_url=OFFICIAL_BASE_URL), {**overrides, "aliases": aliases})
+    return CallConfig(Settings(base_url=OFFICIAL_BASE_URL), {**overrides, "aliases": aliases})
 
 
 def _prompt(turns: list[tuple[str, str]], tools: str, *, thinking: bool) -> str:
@@ -157,15 +157,15 @@ def _turns(messages: list[Any]) -> Iterator[tuple[str, str]]:
                 name = result.name or calls.get(result.call_id, (0, ""))[1]
                 texts = [FAILED if result.failed else "", *map(_text, result.parts)]
                 yield "tool", markup.result_text(name, markup.paragraphs(texts))
-        elif kind is Speech:
-            made = [call for speech in items for call in speech.calls]
+        elif kind is AssistantTurn:
+            made = [call for turn in items for call in turn.calls]
             calls = {call.id: (rank, call.name) for rank, call in enumerate(made)}
-            yield from (("assistant", _speech_text(speech)) for speech in items)
+            yield from (("assistant", _turn_text(turn)) for turn in items)
         else:
             yield from items
 
 
-def _items(messages: list[Any]) -> Iterator[Speech | Result | tuple[str, str]]:
+def _items(messages: list[Any]) -> Iterator[AssistantTurn | Result | tuple[str, str]]:
     report, content = Report(), ContentReader()
     assistant = AssistantReader(report, lambda _: False)
     for position, given in enumerate(messages):
@@ -182,12 +182,12 @@ def _items(messages: list[Any]) -> Iterator[Speech | Result | tuple[str, str]]:
     report.warn()
 
 
-def _speech_text(speech: Speech) -> str:
+def _turn_text(turn: AssistantTurn) -> str:
     calls = [
         {"type": "tool_use", "name": call.name, "input": call.arguments or {}}
-        for call in speech.calls
+        for call in turn.calls
     ]
-    return markup.assistant_text([*speech.blocks, *calls])
+    return markup.assistant_text([*turn.blocks, *calls])
 
 
 def _text(part: Part) -> str:

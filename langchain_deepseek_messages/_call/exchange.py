@@ -6,9 +6,10 @@ from typing import Any
 
 import httpx
 
-from ._endpoint import Endpoint
-from ._http.failures import classify, request_id, translated
-from ._http.responses import (
+from .._config.call_config import CallConfig
+from .._http.endpoint import Endpoint
+from .._http.failures import classify, request_id, translated
+from .._http.responses import (
     MAX_ERROR_BYTES,
     Deadline,
     check_encoding,
@@ -17,19 +18,18 @@ from ._http.responses import (
     read_body,
     with_retries,
 )
-from ._http.session import Request
-from ._http.sse import EventDecoder
-from ._http.steps import Flow
-from ._json import Json, encode, mend_surrogates
-from ._request.media import Attachment
-from ._request.report import Report
-from ._response.events import ErrorEvent, EventReader, is_error_body
-from ._response.reply import Listener, Reply
-from ._route import Route
-from .attachments._files import FilesApi
-from .attachments._resolver import Resolver, cited_file_ids
-from .errors import DeepSeekError, InvalidRequestError, MalformedResponseError, StreamClosedError
-from .extensions import ExtendedBody
+from .._http.session import Request
+from .._http.sse import EventDecoder
+from .._http.steps import Flow
+from .._request.media import Attachment
+from .._request.report import Report
+from .._response.events import ErrorEvent, EventReader, is_error_body
+from .._response.reply import Listener, Reply
+from .._uploads.resolver import Resolver, cited_file_ids
+from .._wire.json import Json, encode, mend_surrogates
+from ..attachments._files import FilesApi
+from ..errors import DeepSeekError, InvalidRequestError, MalformedResponseError, StreamClosedError
+from ..extensions import ExtendedBody
 
 MAX_REQUEST_BYTES = 48 * 2**20
 MAX_REPLY_BYTES = 128 * 2**20
@@ -39,10 +39,14 @@ class Exchange:
     """`new_reply` makes an empty reply, which tells `listener` of its growth, for each attempt."""
 
     def __init__(
-        self, route: Route, endpoint: Endpoint, listener: Listener, new_reply: Callable[[], Reply]
+        self,
+        config: CallConfig,
+        endpoint: Endpoint,
+        listener: Listener,
+        new_reply: Callable[[], Reply],
     ) -> None:
-        self._route = route
-        self._settings = route.settings
+        self._config = config
+        self._settings = config.settings
         self._endpoint = endpoint
         self._listener = listener
         self._new_reply = new_reply
@@ -51,7 +55,7 @@ class Exchange:
         if not attachments:
             return (yield from self._post(body, {}, report))
         api = FilesApi(self._endpoint, self._settings.timeout, self._settings.max_retries)
-        resolver = Resolver(api, self._settings.attachments, reads_images=self._route.model.images)
+        resolver = Resolver(api, self._settings.attachments, reads_images=self._config.model.images)
         blocks = yield from resolver.resolve(attachments, report)
         try:
             return (yield from self._post(body, blocks, report))

@@ -9,12 +9,12 @@ from contextlib import suppress
 from .._http.jobs import Job, Start, WaitForAny, board, share
 from .._http.steps import Flow, Invoke
 from .._request.media import Attachment
+from .._support.recent import Recent
+from ..attachments._files import FilesApi
+from ..attachments._policy import AttachmentPolicy
 from ..errors import NotFoundError, QuotaError, RequestTimeoutError
-from ._files import FilesApi
-from ._payloads import Payload
-from ._policy import AttachmentPolicy
-from ._recent import Recent
-from ._records import Records, scope_of
+from .payloads import Payload
+from .records import Records, scope_of
 
 FILENAME_PREFIX = "langchain-deepseek-messages-"
 _OUR_FILENAME = re.compile(rf"{FILENAME_PREFIX}[0-9a-f]{{32}}\.[a-z]+")

@@ -6,15 +6,15 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._call import model_input
-from ._json import encode
-from ._request.history import read_history
-from ._request.media import Attachment
-from ._request.report import Report
-from ._request.tool_choice import read_tool_choice
-from ._request.tools import client_tool_names, normalize_tools
-from ._route import Route
-from .attachments._plan import Plan
+from .._config.call_config import CallConfig
+from .._request.history import read_history
+from .._request.media import Attachment
+from .._request.report import Report
+from .._request.tool_choice import read_tool_choice
+from .._request.tools import client_tool_names, normalize_tools
+from .._uploads.plan import Plan
+from .._wire.json import encode
+from .prepared import model_input
 
 # DeepSeek's own rule of thumb for an English and a Chinese character.
 _PER_ASCII_CHARACTER = 0.3
@@ -36,17 +36,17 @@ def estimate_text(text: str) -> int:
 
 
 def estimate_request(
-    messages: Sequence[BaseMessage], tools: Sequence[Any] | None, route: Route, count: Counter
+    messages: Sequence[BaseMessage], tools: Sequence[Any] | None, config: CallConfig, count: Counter
 ) -> int:
     """Count what would be sent. Any slice of a history is taken, and nothing warns."""
-    conversation = read_history(messages, normalize_tools(tools), route, Report())
+    conversation = read_history(messages, normalize_tools(tools), config, Report())
     choice = read_tool_choice(None, client_tool_names(conversation.tools))
-    fields = model_input(conversation, choice, route, thinking=route.thinking)
+    fields = model_input(conversation, choice, config, thinking=config.thinking)
     total = count(fields.get("system", ""))
     if "tools" in fields:
         total += _TOOL_INSTRUCTIONS + count(encode(fields["tools"]).decode())
     total += sum(_PER_TURN + _content(turn["content"], count) for turn in fields["messages"])
-    return total + _attachments(conversation.attachments, route)
+    return total + _attachments(conversation.attachments, config)
 
 
 def _content(content: str | list[Any], count: Counter) -> int:
@@ -65,9 +65,9 @@ def _block(block: dict[str, Any], count: Counter) -> int:
     return _PER_TOOL_BLOCK  # later rounds do not see a web tool's results
 
 
-def _attachments(attachments: list[Attachment], route: Route) -> int:
-    policy = route.settings.attachments
-    plan = Plan(attachments, policy, reads_images=route.model.images)
+def _attachments(attachments: list[Attachment], config: CallConfig) -> int:
+    policy = config.settings.attachments
+    plan = Plan(attachments, policy, reads_images=config.model.images)
     kept = len(plan.kept_images(inline=not policy.upload))
     sizes = [plan.payloads[item].size if item in plan.payloads else 0 for item in plan.documents]
     return (

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import PurePosixPath
 
 from .._request.media import Attachment
+from .._support.recent import Recent
+from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
-from ._policy import MIB, AttachmentPolicy
-from ._recent import Recent
 
 _IMAGE_SIGNATURES = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
@@ -88,7 +88,7 @@ def _process_image(image: Attachment, policy: AttachmentPolicy) -> tuple[Payload
     signature = _IMAGE_SIGNATURES.match(data)
     kind, lost_frames = (signature and signature.lastgroup) or "", False
     if kind and find_spec("PIL"):
-        from ._pillow import fit
+        from .pillow import fit
 
         convert = kind not in _SERVICE_FORMATS
         data, kind, lost_frames = fit(data, kind, policy, image.label, convert=convert)

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypeVar
 import httpx
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
-from ._endpoint import resolve_root
-from .attachments import AttachmentPolicy
-from .catalog import DEFAULT_MODEL, ModelAlias, ModelSpec
-from .errors import InvalidRequestError
-from .extensions import RequestExtension
+from .._http.endpoint import resolve_root
+from ..attachments import AttachmentPolicy
+from ..catalog import DEFAULT_MODEL, ModelAlias, ModelSpec
+from ..errors import InvalidRequestError
+from ..extensions import RequestExtension
 
 M = TypeVar("M", bound=BaseModel)
 SystemUpdates = Literal["replace", "append"]

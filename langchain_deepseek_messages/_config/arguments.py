@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from ._settings import SETTING_NAMES
-from .errors import InvalidRequestError, SettingsWarning
+from ..errors import InvalidRequestError, SettingsWarning
+from .settings import SETTING_NAMES
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from ._endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
-from ._json import Json
-from ._settings import EFFORT_OFF, Settings, validated, values_of
-from .catalog import Catalog
+from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
+from .._wire.json import Json
+from ..catalog import Catalog
+from .settings import EFFORT_OFF, Settings, validated, values_of
 
 _MAX_TOKENS = 65_536
 _MAX_TOKENS_AT_MAX_EFFORT = 131_072
 
 
-class Route:
+class CallConfig:
     """One model at one endpoint, as one call will use it."""
 
     def __init__(self, settings: Settings, overrides: Mapping[str, Any] | None = None) -> None:

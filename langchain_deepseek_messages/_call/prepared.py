@@ -9,32 +9,32 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import SecretStr
 
-from . import _forcing as forcing
-from ._arguments import TOOL_ARGUMENTS, read_arguments
-from ._endpoint import API_KEY_VARIABLE, Endpoint
-from ._exchange import Exchange
-from ._http.steps import Flow, Invoke
-from ._json import Json
-from ._request.body import build_body, native_input
-from ._request.history import Conversation, read_history
-from ._request.report import Report
-from ._request.tool_choice import ToolChoice, read_tool_choice
-from ._request.tools import client_tool_names, is_server_tool, normalize_tools, wire_name
-from ._response.chunks import ChunkWriter
-from ._response.message import Answer
-from ._response.reply import TURN_ENDED, Listener, Reply
-from ._route import Route
-from ._settings import SETTING_NAMES, Settings
-from .attachments._files import FilesApi
-from .errors import InvalidRequestError, MissingCredentialError
-from .promptcompat._messages import PromptReply, prompt_input
+from .._config.arguments import TOOL_ARGUMENTS, read_arguments
+from .._config.call_config import CallConfig
+from .._config.settings import SETTING_NAMES, Settings
+from .._http.endpoint import API_KEY_VARIABLE, Endpoint
+from .._http.steps import Flow, Invoke
+from .._request.body import build_body, native_input
+from .._request.history import Conversation, read_history
+from .._request.report import Report
+from .._request.tool_choice import ToolChoice, read_tool_choice
+from .._request.tools import client_tool_names, is_server_tool, normalize_tools, wire_name
+from .._response.chunks import ChunkWriter
+from .._response.message import Answer
+from .._response.reply import TURN_ENDED, Listener, Reply
+from .._wire.json import Json
+from ..attachments._files import FilesApi
+from ..errors import InvalidRequestError, MissingCredentialError
+from ..promptcompat._messages import PromptReply, prompt_input
+from . import forcing
+from .exchange import Exchange
 
 _CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS
 
 
-def connect(route: Route) -> Flow[Endpoint]:
+def connect(config: CallConfig) -> Flow[Endpoint]:
     """Resolve the credential, once."""
-    key: object = route.settings.api_key
+    key: object = config.settings.api_key
     if key is None:
         key = os.environ.get(API_KEY_VARIABLE)
     elif callable(key):
@@ -45,20 +45,20 @@ def connect(route: Route) -> Flow[Endpoint]:
             raise MissingCredentialError(problem) from cause
     if isinstance(key, SecretStr):
         key = key.get_secret_value()
-    return Endpoint.create(route.root, key, route.settings.default_headers or {})
+    return Endpoint.create(config.root, key, config.settings.default_headers or {})
 
 
 def connect_files(settings: Settings) -> Flow[FilesApi]:
-    endpoint = yield from connect(Route(settings))
+    endpoint = yield from connect(CallConfig(settings))
     return FilesApi(endpoint, settings.timeout, settings.max_retries)
 
 
 def model_input(
-    conversation: Conversation, choice: ToolChoice, route: Route, *, thinking: bool
+    conversation: Conversation, choice: ToolChoice, config: CallConfig, *, thinking: bool
 ) -> Json:
-    if route.settings.tool_mode == "prompt":
+    if config.settings.tool_mode == "prompt":
         return prompt_input(conversation, choice, thinking=thinking)
-    return native_input(conversation, choice, route, thinking=thinking)
+    return native_input(conversation, choice, config, thinking=thinking)
 
 
 class PreparedCall:
@@ -75,19 +75,19 @@ class PreparedCall:
         as_blocks: bool,
     ) -> None:
         overrides = read_arguments(arguments, _CALL_ARGUMENTS)
-        self.route = Route(settings, overrides)
-        body = self.route.settings.extra_body or {}  # the snapshot's own copy
+        self.config = CallConfig(settings, overrides)
+        body = self.config.settings.extra_body or {}  # the snapshot's own copy
         given = {name: body.pop(name, None) for name in TOOL_ARGUMENTS} | overrides
         self._bound_tools = normalize_tools(given["tools"])
         self._messages = list(messages)
-        self._report = Report(messages, strict=self.route.settings.history_policy == "strict")
-        self._conversation = read_history(messages, self._bound_tools, self.route, self._report)
+        self._report = Report(messages, strict=self.config.settings.history_policy == "strict")
+        self._conversation = read_history(messages, self._bound_tools, self.config, self._report)
         if not self._conversation.turns:
             raise InvalidRequestError("messages needs a user or assistant message with content.")
         tools = self._conversation.tools
         self._choice = read_tool_choice(given["tool_choice"], client_tool_names(tools))
         self._has_server_tools = any(map(is_server_tool, tools))
-        self._answer = Answer(self.route.model.name, as_blocks=as_blocks or self._has_server_tools)
+        self._answer = Answer(self.config.model.name, as_blocks=as_blocks or self._has_server_tools)
         self._listener = Listener()
 
     def stream(self) -> Flow[None]:
@@ -103,23 +103,23 @@ class PreparedCall:
         return self._answer.to_message()
 
     def _run(self) -> Flow[None]:
-        self._endpoint = yield from connect(self.route)
+        self._endpoint = yield from connect(self.config)
         if self._choice.must_call:
             yield from self._force_call()
         else:
-            yield from self._ask(self._choice, thinking=self.route.thinking)
+            yield from self._ask(self._choice, thinking=self.config.thinking)
         self._answer.warn_of_gaps()
 
     def _force_call(self) -> Flow[None]:
         """Keep thinking and the cache for as long as they can be kept, but get the call."""
-        choice, thinking = self._choice, self.route.thinking
+        choice, thinking = self._choice, self.config.thinking
         # Naming the tool at once would leave a server tool no turn in which to search.
         nothing_to_choose = choice.mode == "forced" or (
             len(choice.allowed) == 1 and not self._has_server_tools
         )
-        if nothing_to_choose and not self.route.insists_on_thinking:
+        if nothing_to_choose and not self.config.insists_on_thinking:
             choice, thinking = replace(choice, mode="forced"), False
-            if self.route.settings.tool_mode == "native":  # a prompt can ask, but cannot force
+            if self.config.settings.tool_mode == "native":  # a prompt can ask, but cannot force
                 yield from self._ask(choice, thinking=False)
                 return forcing.check_called(self._answer)
         for _ in ("request", "follow-up"):
@@ -136,7 +136,7 @@ class PreparedCall:
         said = Answer(self._answer.model, as_blocks=True)
         said.replies.append(reply)
         self._messages += [said.to_message(), HumanMessage(forcing.reminder(self._choice))]
-        self._conversation = read_history(self._messages, self._bound_tools, self.route, Report())
+        self._conversation = read_history(self._messages, self._bound_tools, self.config, Report())
 
     def _pick_tool(self) -> Flow[str | None]:
         if len(self._choice.allowed) == 1:
@@ -157,13 +157,13 @@ class PreparedCall:
     def _send(
         self, conversation: Conversation, choice: ToolChoice, listener: Listener, *, thinking: bool
     ) -> Flow[Reply]:
-        fields = model_input(conversation, choice, self.route, thinking=thinking)
-        body = build_body(fields, self.route, thinking=thinking)
+        fields = model_input(conversation, choice, self.config, thinking=thinking)
+        body = build_body(fields, self.config, thinking=thinking)
         names = {wire_name(name): name for name in client_tool_names(conversation.tools)}
         # With a free choice, a call to an unknown tool is for the agent to answer.
         is_free = choice.mode == "auto" and len(choice.allowed) == len(names)
         allowed = None if is_free else set(map(wire_name, choice.allowed))
-        kind = PromptReply if self.route.settings.tool_mode == "prompt" else Reply
+        kind = PromptReply if self.config.settings.tool_mode == "prompt" else Reply
         new_reply = partial(kind, listener, len(self._answer.blocks), names, allowed)
-        exchange = Exchange(self.route, self._endpoint, listener, new_reply)
+        exchange = Exchange(self.config, self._endpoint, listener, new_reply)
         return exchange.send(body, conversation.attachments, self._report)

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from typing_extensions import TypedDict
 
-from ._request.content import blocks_of, text_block
-from ._request.system import MODE_KEY, TOOL_CHANGES, system_text
-from ._route import Route
+from .._config.call_config import CallConfig
+from .._request.content import blocks_of, text_block
+from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
 
 
 class Entry(TypedDict):
@@ -53,34 +53,34 @@ def plan_request(
     system: SystemMessage | None,
     messages: Sequence[BaseMessage],
     tools: Mapping[str, Any],
-    route: Route,
+    config: CallConfig,
 ) -> Plan | None:
     """Return the request to send instead, or None to send the one that was given."""
-    if not (route.system_in_history or route.tools_in_history) or _changes_tools(system):
+    if not (config.system_in_history or config.tools_in_history) or _changes_tools(system):
         return None
     prompt = system_text(system.content, 0) if system else ""
-    entries = _usable_entries(stored, messages, tools, route)
+    entries = _usable_entries(stored, messages, tools, config)
     change = _change(entries, prompt, tools)
     baseline, *updates = [*entries, change] if change else entries
     has_no_turn_to_follow = change and (not messages or isinstance(messages[-1], AIMessage))
-    if has_no_turn_to_follow or not _fit_in_history(updates, messages, route):
+    if has_no_turn_to_follow or not _fit_in_history(updates, messages, config):
         baseline = change = {"reply_id": "", "prompt": prompt, "tools": list(tools)}
         entries, updates = [], []
     return Plan(
         SystemMessage(baseline["prompt"]) if baseline["prompt"] else None,
         _with_updates(messages, updates),
         [tools[name] for entry in (baseline, *updates) for name in entry["tools"]],
-        {"version": 1, "model": route.model.name, "entries": entries},
+        {"version": 1, "model": config.model.name, "entries": entries},
         change,
     )
 
 
 def _usable_entries(
-    stored: Any, messages: Sequence[BaseMessage], tools: Mapping[str, Any], route: Route
+    stored: Any, messages: Sequence[BaseMessage], tools: Mapping[str, Any], config: CallConfig
 ) -> list[Entry]:
     """Summarization, a removed tool or another model each end a baseline."""
     match stored:
-        case {"version": 1, "model": route.model.name, "entries": list(entries)}:
+        case {"version": 1, "model": config.model.name, "entries": list(entries)}:
             present = {message.id for message in messages}
             if all(
                 entry["reply_id"] in present and all(name in tools for name in entry["tools"])
@@ -101,15 +101,17 @@ def _change(entries: list[Entry], prompt: str, tools: Mapping[str, Any]) -> Entr
     return change if change["prompt"] is not None or change["tools"] else None
 
 
-def _fit_in_history(updates: list[Entry], messages: Sequence[BaseMessage], route: Route) -> bool:
+def _fit_in_history(
+    updates: list[Entry], messages: Sequence[BaseMessage], config: CallConfig
+) -> bool:
     """Say whether the route takes these updates, and they would mean the same there."""
-    if not route.tools_in_history and any(entry["tools"] for entry in updates):
+    if not config.tools_in_history and any(entry["tools"] for entry in updates):
         return False
     prompts = [entry["prompt"] for entry in updates if entry["prompt"] is not None]
     # A snapshot cannot be empty, and it would supersede the thread's own updates.
     later = messages[len(_opening(messages)) :]
     has_own = any(isinstance(message, SystemMessage) and message.text for message in later)
-    return not prompts or (route.system_in_history and all(prompts) and not has_own)
+    return not prompts or (config.system_in_history and all(prompts) and not has_own)
 
 
 def _opening(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

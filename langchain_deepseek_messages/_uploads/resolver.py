@@ -7,16 +7,16 @@ from functools import partial
 
 from .._http.failures import TRUNCATED
 from .._http.steps import Flow, Invoke
-from .._json import Json
 from .._request.media import Attachment
 from .._request.report import Report
+from .._support.recent import Recent
+from .._wire.json import Json
+from ..attachments._files import FilesApi
+from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning, DeepSeekError, RateLimitError
-from ._files import FilesApi
-from ._plan import Plan
-from ._policy import AttachmentPolicy
-from ._recent import Recent
-from ._records import scope_of
-from ._uploads import Uploader
+from .plan import Plan
+from .records import scope_of
+from .uploader import Uploader
 
 _STALE_ID = re.compile("file_ids do not exist|file data not found for file_id|invalid file_id")
 _NO_ROUTE_STATUSES = (403, 404, 405, 501)

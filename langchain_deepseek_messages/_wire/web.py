@@ -1,6 +1,6 @@
 """Web tool blocks and citations, between the wire's shape and LangChain's. Nothing is dropped."""
 
-from ._json import Json
+from .json import Json
 
 RESULT_TYPES = ("web_search_tool_result", "web_fetch_tool_result")
 _CITATION_FIELDS = ("url", "title", "cited_text")

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ._policy import AttachmentPolicy
+from ..attachments._policy import AttachmentPolicy
 
 
 def count_over_budget(sizes: Sequence[int], policy: AttachmentPolicy, *, inline: bool) -> int:

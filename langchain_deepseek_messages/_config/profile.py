@@ -1,14 +1,14 @@
-"""A route, described as a LangChain model profile."""
+"""A config, described as a LangChain model profile."""
 
 from langchain_core.language_models import ModelProfile
 
-from ._route import Route
-from ._settings import EFFORT_LEVELS
+from .call_config import CallConfig
+from .settings import EFFORT_LEVELS
 
 
-def build_profile(route: Route) -> ModelProfile:
-    model = route.model
-    documents = model.documents and route.settings.attachments.upload
+def build_profile(config: CallConfig) -> ModelProfile:
+    model = config.model
+    documents = model.documents and config.settings.attachments.upload
     # Every modality is stated, because deepagents takes a missing one to be supported.
     profile: ModelProfile = {
         "name": model.name,
@@ -32,8 +32,8 @@ def build_profile(route: Route) -> ModelProfile:
         "tool_call_streaming": True,
         "structured_output": False,  # True would make agents rely on a format that is ignored
         "temperature": True,
-        "mid_conversation_system_messages": route.system_in_history,
-        "mid_conversation_tools": route.tools_in_history,
+        "mid_conversation_system_messages": config.system_in_history,
+        "mid_conversation_tools": config.tools_in_history,
     }
     if model.context_window:
         profile["max_input_tokens"] = model.context_window

@@ -1,32 +1,26 @@
-"""Agent middleware. Needs the `agents` extra."""
+"""The middleware that keeps an agent's prompt cache warm."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
-try:
-    from langchain.agents.middleware.types import (
-        AgentMiddleware,
-        AgentState,
-        ExtendedModelResponse,
-        ModelRequest,
-        ModelResponse,
-        PrivateStateAttr,
-    )
-    from langgraph.types import Command
-except ImportError as error:
-    raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
-
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+)
 from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool
+from langgraph.types import Command
 
-from ._prompt_cache import Ledger, Plan, plan_request
-from ._request.tools import is_deferred, normalize_tool
-from ._route import Route
-from ._settings import SETTING_NAMES
-from .chat_models import ChatDeepSeekMessages
-
-__all__ = ["PromptCacheMiddleware"]
+from .._config.call_config import CallConfig
+from .._config.settings import SETTING_NAMES
+from .._request.tools import is_deferred, normalize_tool
+from ..chat_models import ChatDeepSeekMessages
+from ._ledger import Ledger, Plan, plan_request
 
 _STATE_KEY = "deepseek_prompt_cache"
 
@@ -63,24 +57,24 @@ class PromptCacheMiddleware(AgentMiddleware[_State, Any, Any]):
 
 
 def _plan(request: ModelRequest[Any]) -> Plan | None:
-    if (route := _route(request.model, request.model_settings)) is None:
+    if (config := _config(request.model, request.model_settings)) is None:
         return None
     # A deferred tool is no part of the prompt until something reveals it.
     tools = {_name(tool): tool for tool in request.tools}
-    can_hide = route.tools_in_history
+    can_hide = config.tools_in_history
     hidden = [tools.pop(name) for name in list(tools) if can_hide and is_deferred(tools[name])]
     ledger = request.state.get(_STATE_KEY)
-    plan = plan_request(ledger, request.system_message, request.messages, tools, route)
+    plan = plan_request(ledger, request.system_message, request.messages, tools, config)
     return plan and replace(plan, tools=plan.tools + hidden)
 
 
-def _route(model: object, arguments: Mapping[str, Any]) -> Route | None:
+def _config(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:
     if isinstance(model, RunnableBinding):  # from `bind` or `with_config`
-        return _route(model.bound, {**model.kwargs, **arguments})
+        return _config(model.bound, {**model.kwargs, **arguments})
     if not isinstance(model, ChatDeepSeekMessages):
         return None
     given = {name for name in SETTING_NAMES if arguments.get(name) is not None}
-    return Route(model, {name: arguments[name] for name in given})
+    return CallConfig(model, {name: arguments[name] for name in given})
 
 
 def _name(tool: Any) -> str:

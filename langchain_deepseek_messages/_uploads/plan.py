@@ -3,14 +3,14 @@
 import base64
 from collections.abc import Mapping, Sequence
 
-from .._json import Json
 from .._request.content import text_block
 from .._request.media import Attachment
 from .._request.report import Report
+from .._wire.json import Json
+from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning, UnsupportedContentError
-from ._budget import count_over_budget
-from ._payloads import Payload, payload_of
-from ._policy import AttachmentPolicy
+from .budget import count_over_budget
+from .payloads import Payload, payload_of
 
 MAX_DOCUMENTS = 20
 _TEXT_ONLY = "[Image omitted: this model reads text only.]"

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import httpx
 
-from ._version import VERSION
-from .errors import AuthenticationError, InvalidRequestError, MissingCredentialError
+from .._version import VERSION
+from ..errors import AuthenticationError, InvalidRequestError, MissingCredentialError
 
 API_KEY_VARIABLE = "DEEPSEEK_API_KEY"
 BASE_URL_VARIABLE = "DEEPSEEK_MESSAGES_BASE_URL"

@@ -1,11 +1,11 @@
 """The pieces with which a forced tool choice is made a guarantee."""
 
-from ._json import Json
-from ._request.tool_choice import ToolChoice
-from ._request.tools import wire_name
-from ._response.message import Answer
-from ._response.reply import Reply
-from .errors import ContentRefusedError, ToolChoiceError
+from .._request.tool_choice import ToolChoice
+from .._request.tools import wire_name
+from .._response.message import Answer
+from .._response.reply import Reply
+from .._wire.json import Json
+from ..errors import ContentRefusedError, ToolChoiceError
 
 _PICKER_NAME = "choose_next_tool"
 

@@ -1,0 +1,1 @@
+"""One call to the model, from its input to the message that it returns."""

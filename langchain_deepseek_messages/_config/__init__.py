@@ -1,0 +1,1 @@
+"""The model's settings and a call's arguments, and both resolved for one call."""

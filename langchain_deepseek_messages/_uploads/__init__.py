@@ -1,0 +1,1 @@
+"""Prepares images and documents, and uploads each of them once."""

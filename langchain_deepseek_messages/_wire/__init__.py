@@ -1,0 +1,1 @@
+"""The Messages format: its JSON and its blocks. No I/O."""

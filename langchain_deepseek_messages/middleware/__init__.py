@@ -1,0 +1,10 @@
+"""Agent middleware. Needs the `agents` extra."""
+
+try:
+    import langchain.agents as _  # noqa: F401
+except ImportError as error:
+    raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
+
+from ._prompt_cache import PromptCacheMiddleware
+
+__all__ = ["PromptCacheMiddleware"]
