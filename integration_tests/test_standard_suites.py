@@ -45,7 +45,7 @@ class TestUnit(Capabilities, ChatModelUnitTests):
         # The key is read for each call, so the constructor has nothing to copy.
         return {"DEEPSEEK_API_KEY": "key"}, self.chat_model_params, {"api_key": None}
 
-    @pytest.mark.xfail(reason="It allows only the classes in LangChain's own table.")
+    @pytest.mark.xfail(strict=True, reason="It allows only the classes in LangChain's own table.")
     def test_serdes(self, model, snapshot):
         super().test_serdes(model, snapshot)
 

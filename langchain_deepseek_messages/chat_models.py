@@ -1,9 +1,8 @@
 """The chat model: its fields and LangChain's hooks."""
 
-import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import (
@@ -17,14 +16,17 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
-from pydantic import PrivateAttr, model_validator
+from pydantic import BaseModel, PrivateAttr, model_validator
 
 from ._call.prepared import PreparedCall, connect_files
 from ._call.tokens import estimate_request, estimate_text
-from ._config.arguments import SECRET_ARGUMENTS, read_arguments, with_hidden_key
+from ._config.arguments import DerivedProfile, hide_secrets, read_arguments, without_secrets
 from ._config.call_config import CallConfig
+from ._config.fields import describe
+from ._config.identity import cache_key, traced_settings
+from ._config.pickling import restored_state, storable_state
 from ._config.profile import build_profile
-from ._config.settings import SETTING_NAMES, Settings
+from ._config.settings import Settings
 from ._http import drivers
 from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
@@ -34,20 +36,26 @@ from ._request.tools import normalize_tools
 from ._response.message import PROVIDER
 from ._structured.runnable import StructuredOutput
 from ._structured.target import Target
+from ._support.warn import remember_caller
 from ._version import VERSION
-from ._wire.json import encode
 from .attachments import FilesClient
 from .errors import InvalidRequestError
 
+if TYPE_CHECKING:
+    from ._config.spellings import PeerSpellings
+
+    class _TypedSettings(Settings, PeerSpellings): ...
+
+else:
+    _TypedSettings = Settings
+
 __all__ = ["ChatDeepSeekMessages"]
 
-_TRACED_SETTINGS = ("model", "thinking", "reasoning_effort", "max_tokens", "temperature", "top_p")
-# These change how a request travels, and not what the model answers.
-_DELIVERY_SETTINGS = SECRET_ARGUMENTS | {"max_retries", "request_extensions", "timeout"}
-_METHODS = ("function_calling", "json_mode", "json_schema")
+_Schema = TypeVar("_Schema", bound=BaseModel)
+_Method = Literal["function_calling", "json_mode", "json_schema"]
 
 
-class ChatDeepSeekMessages(BaseChatModel, Settings):
+class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     """DeepSeek's models, over their native Messages API.
 
     Example:
@@ -61,35 +69,38 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
     `ChatOpenAI` and `ChatAnthropic` are understood, and those with no effect give a warning.
     """
 
-    streaming: bool = False
-    """True makes `invoke` fire token callbacks. An explicit False makes `stream` yield once."""
+    __doc__ = f"{__doc__}{describe(Settings)}"
 
     _pool: Pool = PrivateAttr(default_factory=Pool)
 
     @model_validator(mode="before")
     @classmethod
     def _read_arguments(cls, given: Any) -> Any:
-        return read_arguments(given, cls.model_fields) if isinstance(given, Mapping) else given
+        if not isinstance(given, Mapping):
+            return given
+        arguments = read_arguments(given, cls.model_fields)
+        arguments.warn_of_ignored()
+        return arguments.values
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
         self._add_version("langchain-deepseek-messages", VERSION)
 
     @property
-    def model_name(self) -> str:
-        """`model`, under the name that `ChatDeepSeek` and `ChatOpenAI` give it."""
-        return self.model
-
-    @property
     def files(self) -> FilesClient:
         """A Files API client with this model's endpoint and key."""
         return FilesClient(partial(connect_files, self), self._clients(self))
 
-    if not TYPE_CHECKING:  # keeps LangChain's return type, whose class is private
+    if not TYPE_CHECKING:  # a type checker keeps the inherited declarations of these two
+
+        @property
+        def model_name(self) -> str:
+            """`model`, under the name that `ChatDeepSeek` and `ChatOpenAI` give it."""
+            return self.model
 
         def bind(self, **kwargs: Any) -> Any:
             """Bind settings for later calls."""
-            return super().bind(**with_hidden_key(kwargs))
+            return super().bind(**hide_secrets(kwargs))
 
     def bind_tools(
         self,
@@ -112,12 +123,34 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
             kwargs["tool_choice"] = tool_choice
         return self.bind(tools=normalize_tools(tools), **kwargs)
 
+    @overload
+    def with_structured_output(
+        self,
+        schema: type[_Schema],
+        *,
+        include_raw: Literal[False] = False,
+        method: _Method = ...,
+        tools: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, _Schema]: ...
+
+    @overload
     def with_structured_output(
         self,
         schema: dict[str, Any] | type | None = None,
         *,
         include_raw: bool = False,
-        method: Literal["function_calling", "json_mode", "json_schema"] = "function_calling",
+        method: _Method = ...,
+        tools: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]: ...
+
+    def with_structured_output(
+        self,
+        schema: dict[str, Any] | type | None = None,
+        *,
+        include_raw: bool = False,
+        method: _Method = "function_calling",
         tools: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
@@ -132,8 +165,8 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
             tools: More tools for the model, such as web search.
             **kwargs: Settings for these calls.
         """
-        if method not in _METHODS:
-            raise InvalidRequestError(f"method must be one of: {', '.join(_METHODS)}.")
+        if method not in get_args(_Method):
+            raise InvalidRequestError(f"method must be one of: {', '.join(get_args(_Method))}.")
         if schema is None and method != "json_mode":
             raise InvalidRequestError('A schema is needed, unless method is "json_mode".')
         target = Target(schema)
@@ -206,15 +239,16 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
     def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
     ) -> tuple[PreparedCall, Clients]:
-        as_blocks = self.output_version == "v1"
-        call = PreparedCall(self, messages, {**kwargs, "stop": stop}, as_blocks=as_blocks)
+        config = CallConfig(self, {**kwargs, "stop": stop})
+        call = PreparedCall(config, messages, as_blocks=self.output_version == "v1")
         return call, self._clients(call.config.settings)
 
     def _clients(self, settings: Settings) -> Clients:
         return Clients(self._pool, settings.http_client, settings.http_async_client)
 
     def _convert_input(self, model_input: LanguageModelInput) -> PromptValue:
-        """LangChain refuses dicts with unknown roles or bad arguments before we would see them."""
+        """Read the input ourselves: LangChain refuses dicts with unknown roles or bad arguments."""
+        remember_caller()
         if not isinstance(model_input, list | tuple):
             return super()._convert_input(model_input)
         messages = [to_message(item, position) for position, item in enumerate(model_input)]
@@ -226,29 +260,35 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _TRACED_SETTINGS}
+        return traced_settings(CallConfig(self))
 
     def _get_invocation_params(
         self, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
-        public = {name: value for name, value in kwargs.items() if name not in SECRET_ARGUMENTS}
-        return super()._get_invocation_params(stop=stop, **public)
+        sent = self._traced(stop, kwargs)
+        return {"_type": self._llm_type, "stop": stop, **without_secrets(kwargs), **sent}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        params = super()._get_ls_params(stop=self.stop if stop is None else stop, **kwargs)
+        params = super()._get_ls_params(**self._traced(stop, kwargs))
         params["ls_provider"] = PROVIDER
         return params
 
-    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
-        """The cache key, from live settings. Hashed, since a call's arguments may hold a key."""
-        settings = {name: getattr(self, name) for name in SETTING_NAMES - _DELIVERY_SETTINGS}
-        settings["attachments"] = self.attachments.model_dump()
-        context = [CallConfig(self).root, self.output_version, stop, sorted(kwargs.items())]
-        digest = hashlib.sha256(encode([sorted(settings.items()), *context])).hexdigest()
-        return f"{self._llm_type}:{kwargs.get('model') or self.model}:{digest}"
+    def _traced(self, stop: list[str] | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            config = CallConfig(self, {**kwargs, "stop": stop})
+        except InvalidRequestError:
+            return {}  # the call will raise it, inside its trace
+        return {**traced_settings(config), "stop": config.settings.stop}
 
-    def _resolve_model_profile(self) -> ModelProfile:
-        return build_profile(CallConfig(self))
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        config = CallConfig(self, {**kwargs, "stop": stop})
+        return f"{self._llm_type}:{cache_key(config, self.output_version)}"
+
+    def _resolve_model_profile(self) -> ModelProfile | None:
+        try:
+            return build_profile(CallConfig(self))
+        except InvalidRequestError:
+            return None  # the first call will raise it
 
     @classmethod
     def is_lc_serializable(cls) -> bool:
@@ -263,8 +303,29 @@ class ChatDeepSeekMessages(BaseChatModel, Settings):
         policy = self.attachments.model_dump(exclude_defaults=True)
         return {"attachments": policy} if policy else {}
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Return a copy with these changes, and with a profile that describes it."""
+        changes = dict(update or {})
+        if "profile" in changes:
+            changes |= read_arguments({"profile": changes["profile"]}, ["profile"]).values | changes
+        copy = super().model_copy(update=changes, deep=deep)
+        for cached in vars(copy).keys() - type(self).model_fields.keys() - changes.keys():
+            del vars(copy)[cached]
+        if changes and isinstance(copy.profile, DerivedProfile):
+            copy.profile = copy._resolve_model_profile()
+        return copy
+
+    def __getstate__(self) -> dict[Any, Any]:
+        return storable_state(super().__getstate__(), type(self))
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(restored_state(state, type(self)))
+        derived = self._resolve_model_profile()
+        if self.profile in (None, derived):
+            self.profile = derived
+
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        """A copy shares the caller's HTTP clients, which cannot be copied."""
+        """Copy all but the caller's HTTP clients, which cannot be copied and so are shared."""
         shared = {id(client): client for client in (self.http_client, self.http_async_client)}
         memo = {} if memo is None else memo
         memo.update(shared)

@@ -1,20 +1,18 @@
 """The prepared call: one frozen snapshot, and every request that is made from it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import SecretStr
 
-from .._config.arguments import TOOL_ARGUMENTS, read_arguments
 from .._config.call_config import CallConfig
-from .._config.settings import SETTING_NAMES, Settings
+from .._config.settings import Settings
 from .._http.endpoint import API_KEY_VARIABLE, Endpoint
 from .._http.steps import Flow, Invoke
-from .._request.body import build_body, native_input
+from .._request.body import build_body
 from .._request.history import Conversation, read_history
 from .._request.report import Report
 from .._request.tool_choice import ToolChoice, read_tool_choice
@@ -22,14 +20,11 @@ from .._request.tools import client_tool_names, is_server_tool, normalize_tools,
 from .._response.chunks import ChunkWriter
 from .._response.message import Answer
 from .._response.reply import TURN_ENDED, Listener, Reply
-from .._wire.json import Json
 from ..attachments._files import FilesApi
 from ..errors import InvalidRequestError, MissingCredentialError
-from ..promptcompat._messages import PromptReply, prompt_input
 from . import forcing
 from .exchange import Exchange
-
-_CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS
+from .modes import tool_mode
 
 
 def connect(config: CallConfig) -> Flow[Endpoint]:
@@ -53,14 +48,6 @@ def connect_files(settings: Settings) -> Flow[FilesApi]:
     return FilesApi(endpoint, settings.timeout, settings.max_retries)
 
 
-def model_input(
-    conversation: Conversation, choice: ToolChoice, config: CallConfig, *, thinking: bool
-) -> Json:
-    if config.settings.tool_mode == "prompt":
-        return prompt_input(conversation, choice, thinking=thinking)
-    return native_input(conversation, choice, config, thinking=thinking)
-
-
 class PreparedCall:
     """Building one checks everything that can be checked without I/O."""
 
@@ -68,24 +55,22 @@ class PreparedCall:
 
     def __init__(
         self,
-        settings: Settings,
+        config: CallConfig,
         messages: Sequence[BaseMessage],
-        arguments: Mapping[str, Any],
         *,
         as_blocks: bool,
     ) -> None:
-        overrides = read_arguments(arguments, _CALL_ARGUMENTS)
-        self.config = CallConfig(settings, overrides)
-        body = self.config.settings.extra_body or {}  # the snapshot's own copy
-        given = {name: body.pop(name, None) for name in TOOL_ARGUMENTS} | overrides
-        self._bound_tools = normalize_tools(given["tools"])
+        config.arguments.warn_of_ignored()
+        self.config = config
+        self._mode = tool_mode(config)
+        self._bound_tools = normalize_tools(config.tools)
         self._messages = list(messages)
         self._report = Report(messages, strict=self.config.settings.history_policy == "strict")
         self._conversation = read_history(messages, self._bound_tools, self.config, self._report)
         if not self._conversation.turns:
             raise InvalidRequestError("messages needs a user or assistant message with content.")
         tools = self._conversation.tools
-        self._choice = read_tool_choice(given["tool_choice"], client_tool_names(tools))
+        self._choice = read_tool_choice(config.tool_choice, client_tool_names(tools))
         self._has_server_tools = any(map(is_server_tool, tools))
         self._answer = Answer(self.config.model.name, as_blocks=as_blocks or self._has_server_tools)
         self._listener = Listener()
@@ -119,7 +104,7 @@ class PreparedCall:
         )
         if nothing_to_choose and not self.config.insists_on_thinking:
             choice, thinking = replace(choice, mode="forced"), False
-            if self.config.settings.tool_mode == "native":  # a prompt can ask, but cannot force
+            if self._mode.can_force:
                 yield from self._ask(choice, thinking=False)
                 return forcing.check_called(self._answer)
         for _ in ("request", "follow-up"):
@@ -157,13 +142,14 @@ class PreparedCall:
     def _send(
         self, conversation: Conversation, choice: ToolChoice, listener: Listener, *, thinking: bool
     ) -> Flow[Reply]:
-        fields = model_input(conversation, choice, self.config, thinking=thinking)
+        fields = self._mode.model_input(conversation, choice, thinking=thinking)
         body = build_body(fields, self.config, thinking=thinking)
         names = {wire_name(name): name for name in client_tool_names(conversation.tools)}
         # With a free choice, a call to an unknown tool is for the agent to answer.
         is_free = choice.mode == "auto" and len(choice.allowed) == len(names)
         allowed = None if is_free else set(map(wire_name, choice.allowed))
-        kind = PromptReply if self.config.settings.tool_mode == "prompt" else Reply
-        new_reply = partial(kind, listener, len(self._answer.blocks), names, allowed)
+        new_reply = partial(
+            self._mode.reply_class, listener, len(self._answer.blocks), names, allowed
+        )
         exchange = Exchange(self.config, self._endpoint, listener, new_reply)
         return exchange.send(body, conversation.attachments, self._report)

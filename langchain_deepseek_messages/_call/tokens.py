@@ -14,7 +14,7 @@ from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
 from .._uploads.plan import Plan
 from .._wire.json import encode
-from .prepared import model_input
+from .modes import tool_mode
 
 # DeepSeek's own rule of thumb for an English and a Chinese character.
 _PER_ASCII_CHARACTER = 0.3
@@ -41,7 +41,7 @@ def estimate_request(
     """Count what would be sent. Any slice of a history is taken, and nothing warns."""
     conversation = read_history(messages, normalize_tools(tools), config, Report())
     choice = read_tool_choice(None, client_tool_names(conversation.tools))
-    fields = model_input(conversation, choice, config, thinking=config.thinking)
+    fields = tool_mode(config).model_input(conversation, choice, thinking=config.thinking)
     total = count(fields.get("system", ""))
     if "tools" in fields:
         total += _TOOL_INSTRUCTIONS + count(encode(fields["tools"]).decode())

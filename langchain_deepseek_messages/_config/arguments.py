@@ -1,102 +1,89 @@
-"""Reads constructor and call arguments as the peers spell them."""
+"""The one reader of arguments, whether they go to the constructor, to `bind` or to a call."""
 
-import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import SecretStr
 
+from .._support.warn import warn
 from ..errors import InvalidRequestError, SettingsWarning
-from .settings import SETTING_NAMES
+from .fields import names_with
+from .settings import SETTING_NAMES, Settings
+from .spellings import EFFORT_HOLDERS, HARMLESS, HARMLESS_VALUES, SPELLINGS, UNSUPPORTED
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
+CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS
 
-_SPELLINGS = {
-    "model_name": "model",
-    "anthropic_api_key": "api_key",
-    "anthropic_auth_token": "api_key",
-    "auth_token": "api_key",
-    "deepseek_api_key": "api_key",
-    "openai_api_key": "api_key",
-    "anthropic_api_url": "base_url",
-    "api_base": "base_url",
-    "openai_api_base": "base_url",
-    "default_request_timeout": "timeout",
-    "request_timeout": "timeout",
-    "effort": "reasoning_effort",
-    "extra_headers": "default_headers",
-    "max_completion_tokens": "max_tokens",
-    "max_tokens_to_sample": "max_tokens",
-    "stop_sequences": "stop",
-    "user": "user_id",
-}
-# Body fields that are also settings. Read as settings, they cannot contradict our own rules.
-_BODY_SETTINGS = TOOL_ARGUMENTS | {
-    *("max_tokens", "model", "reasoning_effort", "stop", "stop_sequences"),
-    *("temperature", "thinking", "top_p", "user_id"),
-}
-# These ask for what happens anyway, or are LangChain's own.
-_HARMLESS = frozenset(
-    {"cache_control", "ls_structured_output_format", "stream", "stream_options", "stream_usage"}
-    | {"strict", "structured_output_format"}
-)
-_HARMLESS_VALUES = {"n": 1, "parallel_tool_calls": True}
-_USE_OWN_CLIENT = "Pass http_client and http_async_client, or set HTTPS_PROXY."
-_UNSUPPORTED = {
-    **dict.fromkeys(("anthropic_proxy", "openai_proxy"), _USE_OWN_CLIENT),
-    **dict.fromkeys(("format", "response_format"), "Use with_structured_output or ToolStrategy."),
-    "budget_tokens": "Use reasoning_effort.",
-    "parallel_tool_calls": "DeepSeek cannot turn parallel calls off.",
-    "stream_chunk_timeout": "timeout is the longest wait without progress.",
-    "system": "Use a SystemMessage.",
-    **dict.fromkeys(
-        (
-            *("betas", "container", "context_management", "default_query", "disabled_params"),
-            *("frequency_penalty", "include", "include_response_headers", "inference_geo"),
-            *("logit_bias", "logprobs", "mcp_servers", "n", "organization", "presence_penalty"),
-            *("reuse_last_container", "seed", "service_tier", "store", "tiktoken_model_name"),
-            *("top_k", "top_logprobs", "truncation", "use_previous_response_id"),
-            *("use_responses_api", "verbosity"),
-        ),
-        "DeepSeek's Messages API has nothing like it.",
-    ),
-}
-
-SECRET_ARGUMENTS = frozenset(
-    {"api_key", "default_headers", "http_client", "http_async_client", "model_kwargs"}
-    | {name for name, ours in _SPELLINGS.items() if ours in ("api_key", "default_headers")}
-)
+_SECRETS = names_with("secret", Settings)
+# Read as settings, these cannot contradict our own rules.
+_BODY_FIELDS = names_with("body", Settings) | TOOL_ARGUMENTS
+_RESERVED_FIELDS = frozenset({"messages", "stream", "system"})
+_ARGUMENT_NAMES = SETTING_NAMES.union(SPELLINGS, UNSUPPORTED, HARMLESS, EFFORT_HOLDERS)
 
 
-def with_hidden_key(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Wrap a key, however it is spelled, so that no repr or dump of the arguments shows it."""
-    return {
-        name: SecretStr(value)
-        if isinstance(value, str) and _SPELLINGS.get(name, name) == "api_key"
-        else value
-        for name, value in arguments.items()
-    }
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    """Arguments under our own names, and the names of those that have no effect."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+    def warn_of_ignored(self) -> None:
+        for name in self.ignored:
+            advice = UNSUPPORTED.get(
+                name, "Check its spelling, or put it in extra_body to send it."
+            )
+            warn(f"{name!r} has no effect. {advice}", SettingsWarning)
 
 
-def read_arguments(given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """Return the arguments under our names. `None` means unset; what has no effect warns."""
-    arguments: dict[str, Any] = {}
+def read_arguments(given: Mapping[str, Any], known: Collection[str] = CALL_ARGUMENTS) -> Arguments:
+    """Bring arguments to the `known` names. A value of `None` means unset."""
+    values: dict[str, Any] = {}
+    ignored: list[str] = []
     for spelling, value in _flatten(given).items():
-        name = _SPELLINGS.get(spelling, spelling)
-        if value is None or name in _HARMLESS or name.startswith("_"):
+        name = SPELLINGS.get(spelling, spelling)
+        if value is None or name in HARMLESS or name.startswith("_"):
             continue
-        if name not in known:
-            _warn_of(name, value)
-        elif (earlier := arguments.setdefault(name, value)) is not value and earlier != value:
-            raise InvalidRequestError(f"{name} is given twice, once as {spelling}. Give it once.")
-    _lift_body_settings(arguments, known)
-    match arguments.get("thinking"):
-        case {"budget_tokens": int(budget)}:
-            _warn_of("budget_tokens", budget)
-    match arguments.get("tool_choice"):
-        case {"disable_parallel_tool_use": True}:
-            _warn_of("parallel_tool_calls", False)
-    return arguments
+        if name in known:
+            _set_once(values, name, value, spelling)
+        elif name not in HARMLESS_VALUES or value != HARMLESS_VALUES[name]:
+            ignored.append(name)
+    _lift_from_extra_body(values, known)
+    _lift_from_profile(values)
+    return Arguments(values, ignored + _ignored_options(values))
+
+
+def hide_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Wrap each key and header value, so that no repr or dump of the arguments shows it."""
+    hidden = {name: _hidden(value) if _is_secret(name) else value for name, value in given.items()}
+    if isinstance(given.get("model_kwargs"), Mapping):
+        hidden["model_kwargs"] = hide_secrets(given["model_kwargs"])
+    return hidden
+
+
+def without_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that a trace may show."""
+    shown = {name: value for name, value in given.items() if not _is_secret(name)}
+    if isinstance(given.get("model_kwargs"), Mapping):
+        shown["model_kwargs"] = without_secrets(given["model_kwargs"])
+    return shown
+
+
+def _is_secret(spelling: str) -> bool:
+    return SPELLINGS.get(spelling, spelling) in _SECRETS
+
+
+def _hidden(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {name: _hidden(item) for name, item in value.items()}
+    return SecretStr(value) if isinstance(value, str) else value
+
+
+def _set_once(values: dict[str, Any], name: str, value: object, spelling: str) -> None:
+    earlier = values.setdefault(name, value)
+    if earlier is not value and earlier != value:
+        raise InvalidRequestError(f"{name} is given twice, once as {spelling}. Give it once.")
 
 
 def _flatten(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,38 +91,59 @@ def _flatten(given: Mapping[str, Any]) -> dict[str, Any]:
     flat = dict(given)
     body = {}
     for name, value in (flat.pop("model_kwargs", None) or {}).items():
-        is_argument = name in SETTING_NAMES or name in _SPELLINGS or name in _UNSUPPORTED
-        if is_argument or name in _HARMLESS or name in ("output_config", "reasoning"):
+        if name in _ARGUMENT_NAMES:
             flat[name] = value
         else:
             body[name] = value  # as in the peers, the rest are request fields
     if body:
         flat["extra_body"] = body | dict(flat.get("extra_body") or {})
-    for holder in ("output_config", "reasoning"):
+    for holder in EFFORT_HOLDERS:
         if isinstance(flat.get(holder), Mapping):
             flat |= flat.pop(holder)
     return flat
 
 
-def _lift_body_settings(arguments: dict[str, Any], known: Collection[str]) -> None:
-    if not isinstance(arguments.get("extra_body"), Mapping):
+def _lift_from_extra_body(values: dict[str, Any], known: Collection[str]) -> None:
+    """Move the fields of `extra_body` that are settings out of it."""
+    if not isinstance(values.get("extra_body"), Mapping):
         return
-    body = arguments["extra_body"] = dict(arguments["extra_body"])
-    if reserved := body.keys() & {"messages", "system", "stream"}:
+    body = values["extra_body"] = dict(values["extra_body"])
+    if reserved := body.keys() & _RESERVED_FIELDS:
         raise InvalidRequestError(f"extra_body cannot set {min(reserved)!r}.")
     match body.get("output_config"):
         case {"effort": effort, **rest}:
             body |= {"reasoning_effort": effort, "output_config": rest}
             if not rest:
                 del body["output_config"]
-    for spelling in _BODY_SETTINGS & body.keys():
-        name = _SPELLINGS.get(spelling, spelling)
-        if name in known and (value := body.pop(spelling)) is not None:
-            arguments[name] = value
+    for spelling in list(body):
+        name = "stop" if spelling == "stop_sequences" else spelling  # the service's own name
+        if name in _BODY_FIELDS and name in known:
+            value = body.pop(spelling)
+            if value is not None:
+                values[name] = value
 
 
-def _warn_of(name: str, value: object) -> None:
-    if name in _HARMLESS_VALUES and value == _HARMLESS_VALUES[name]:
-        return
-    advice = _UNSUPPORTED.get(name, "Check its spelling, or put it in extra_body to send it.")
-    warnings.warn(f"{name!r} has no effect. {advice}", SettingsWarning, stacklevel=2)
+def _lift_from_profile(values: dict[str, Any]) -> None:
+    """Read the settings that a profile states, as `ChatAnthropic` does."""
+    profile = values.get("profile")
+    if isinstance(profile, DerivedProfile):
+        del values["profile"]  # it describes the model that it was derived from
+    elif isinstance(profile, Mapping):
+        for name in SETTING_NAMES & profile.keys():
+            if name.startswith("mid_conversation_"):
+                values.setdefault(name, profile[name])
+
+
+def _ignored_options(values: Mapping[str, Any]) -> list[str]:
+    ignored = []
+    match values.get("thinking"):
+        case {"budget_tokens": int()}:
+            ignored.append("budget_tokens")
+    match values.get("tool_choice"):
+        case {"disable_parallel_tool_use": True}:
+            ignored.append("parallel_tool_calls")
+    return ignored
+
+
+class DerivedProfile(dict[str, Any]):
+    """A profile that was worked out from the settings, and that the user did not give."""

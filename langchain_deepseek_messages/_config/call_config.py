@@ -1,41 +1,57 @@
-"""Settings, frozen for one call and resolved against the catalog and the environment."""
+"""Settings and arguments, frozen for one call and resolved against the catalog."""
 
 import os
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
 from .._wire.json import Json
 from ..catalog import Catalog
-from .settings import EFFORT_OFF, Settings, validated, values_of
+from .arguments import TOOL_ARGUMENTS, read_arguments
+from .fields import names_with
+from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
 
 _MAX_TOKENS = 65_536
 _MAX_TOKENS_AT_MAX_EFFORT = 131_072
+_MERGED = names_with("merged", Settings)
 
 
 class CallConfig:
-    """One model at one endpoint, as one call will use it."""
+    """One model at one endpoint, as one call will use it. Building one gives no warning.
 
-    def __init__(self, settings: Settings, overrides: Mapping[str, Any] | None = None) -> None:
-        self.settings = settings = _snapshot(settings, overrides or {})
+    Args:
+        settings: The model's own settings.
+        given: The call's arguments, in any spelling.
+    """
+
+    def __init__(self, settings: Settings, given: Mapping[str, Any] | None = None) -> None:
+        self.arguments = read_arguments(given or {})
+        self.settings = settings = _snapshot(settings, self.arguments.values)
+        # The constructor's `extra_body` may hold tools. The snapshot has its own copy of it.
+        body = settings.extra_body or {}
+        tool_arguments = {name: body.pop(name, None) for name in TOOL_ARGUMENTS}
+        tool_arguments |= self.arguments.values
+        self.tools = tool_arguments["tools"]
+        self.tool_choice = tool_arguments["tool_choice"]
+
         self.root = resolve_root(
             settings.base_url or os.environ.get(BASE_URL_VARIABLE) or OFFICIAL_BASE_URL
         )
-        catalog = Catalog(settings.models, settings.aliases)
-        self.model = model = catalog.resolve(settings.model)
-        self.is_same_model = cache(lambda name: model.name in (name, catalog.resolve(name).name))
+        self._catalog = Catalog(settings.models, settings.aliases)
+        self.model = self._catalog.resolve(settings.model)
+        self._same_models = {self.model.name: True}
 
-        capable = self.root == OFFICIAL_ROOT and model.in_history_updates
+        capable = self.root == OFFICIAL_ROOT and self.model.in_history_updates
         self.system_in_history = _or_else(settings.mid_conversation_system_messages, capable)
         self.tools_in_history = _or_else(settings.mid_conversation_tools, capable)
 
         self._thinking_asked = _thinking_asked(settings)
-        self.thinking = _or_else(self._thinking_asked, model.thinking)
+        self.thinking = _or_else(self._thinking_asked, self.model.thinking)
         self.effort = settings.reasoning_effort if self.thinking else None
 
     @property
     def insists_on_thinking(self) -> bool:
+        """Whether the caller asked for thinking, and did not just leave it on."""
         return self._thinking_asked is True
 
     @property
@@ -43,7 +59,14 @@ class CallConfig:
         default = _MAX_TOKENS_AT_MAX_EFFORT if self.effort == "max" else _MAX_TOKENS
         return self.settings.max_tokens or min(default, self.model.max_output_tokens or default)
 
+    def is_same_model(self, name: str) -> bool:
+        """Say whether a name, such as one in an envelope, means the model being called."""
+        if name not in self._same_models:
+            self._same_models[name] = self._catalog.resolve(name).name == self.model.name
+        return self._same_models[name]
+
     def thinking_field(self, *, on: bool) -> Json | None:
+        """Return the request's `thinking` field, or None to leave it to the service."""
         if not on:
             return {"type": "disabled"}
         if isinstance(self.settings.thinking, dict):
@@ -52,14 +75,14 @@ class CallConfig:
 
 
 def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
-    values = {**values_of(settings), **overrides}
-    for name in overrides.keys() & {"default_headers", "extra_body"}:
+    own = vars(settings)
+    values = {name: own[name] for name in SETTING_NAMES} | dict(overrides)
+    for name in overrides.keys() & _MERGED:
         if isinstance(overrides[name], Mapping):
-            values[name] = {**(getattr(settings, name) or {}), **overrides[name]}
-    if "thinking" in overrides and overrides.get("reasoning_effort") is None:
-        # The call's own word on thinking beats the model's effort "off".
-        effort = settings.reasoning_effort
-        values["reasoning_effort"] = None if effort == EFFORT_OFF else effort
+            values[name] = {**(own[name] or {}), **overrides[name]}
+    decides_thinking = "thinking" in overrides and "reasoning_effort" not in overrides
+    if decides_thinking and settings.reasoning_effort == EFFORT_OFF:
+        values["reasoning_effort"] = None  # the call's word beats the model's
     return validated(Settings, values)
 
 

@@ -1,7 +1,10 @@
-"""A config, described as a LangChain model profile."""
+"""The LangChain model profile that a model's settings lead to."""
+
+from typing import cast
 
 from langchain_core.language_models import ModelProfile
 
+from .arguments import DerivedProfile
 from .call_config import CallConfig
 from .settings import EFFORT_LEVELS
 
@@ -39,4 +42,4 @@ def build_profile(config: CallConfig) -> ModelProfile:
         profile["max_input_tokens"] = model.context_window
     if model.max_output_tokens:
         profile["max_output_tokens"] = model.max_output_tokens
-    return profile
+    return cast(ModelProfile, DerivedProfile(profile))

@@ -1,19 +1,23 @@
 """The model's settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import httpx
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_validator
 
 from .._http.endpoint import resolve_root
 from ..attachments import AttachmentPolicy
 from ..catalog import DEFAULT_MODEL, ModelAlias, ModelSpec
 from ..errors import InvalidRequestError
 from ..extensions import RequestExtension
+from .fields import Accepts, setting
 
 M = TypeVar("M", bound=BaseModel)
 SystemUpdates = Literal["replace", "append"]
+
+Effort = Literal["low", "high", "max", "off", "none", "minimal", "medium", "xhigh", "ultra"]
+Timeout = float | tuple[float | None, ...] | httpx.Timeout | None
 
 EFFORT_LEVELS = ("low", "high", "max")
 EFFORT_OFF = "off"
@@ -30,62 +34,67 @@ class Settings(BaseModel):
     """The fields of `ChatDeepSeekMessages`. Each call works on a validated copy of them."""
 
     model_config = ConfigDict(
-        arbitrary_types_allowed=True, hide_input_in_errors=True, protected_namespaces=()
+        arbitrary_types_allowed=True,
+        hide_input_in_errors=True,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
     )
 
-    model: str = Field(default=DEFAULT_MODEL, min_length=1)
+    model: str = setting(DEFAULT_MODEL, "body", min_length=1)
     """A model name or alias. Unknown names are sent as they are."""
 
-    api_key: SecretStr | str | Callable[[], Any] | None = Field(default=None, repr=False)
+    api_key: SecretStr | str | Callable[[], Any] | None = setting(None, "delivery", "secret")
     """The key, or a function that returns it, once per call. Defaults to `DEEPSEEK_API_KEY`."""
 
     base_url: str | None = None
     """Defaults to `DEEPSEEK_MESSAGES_BASE_URL`, or else `https://api.deepseek.com/anthropic`."""
 
-    thinking: bool | dict[str, Any] | None = None
+    thinking: bool | dict[str, Any] | None = setting(None, "body")
     """`True`, `False`, or Anthropic's dict. Unset means the model's default, which is on."""
 
-    reasoning_effort: str | None = None
+    reasoning_effort: Accepts[str | None, Effort | None] = setting(None, "body")
     """`low`, `high` or `max`. `off` and `none` turn thinking off."""
 
-    max_tokens: int | None = Field(default=None, ge=1)
+    max_tokens: int | None = setting(None, "body", ge=1)
     """The output limit, thinking included. Defaults to 65,536, or 131,072 at `max` effort."""
 
-    temperature: float | None = None
+    temperature: float | None = setting(None, "body")
     """From 0 to 2. The service ignores it while thinking."""
 
-    top_p: float | None = None
+    top_p: float | None = setting(None, "body")
     """Above 0, up to 1."""
 
-    stop: list[str] | None = None
+    stop: Accepts[list[str] | None, Sequence[str] | str | None] = setting(None, "body")
     """Up to 16 stop sequences."""
 
-    user_id: str | None = None
+    user_id: str | None = setting(None, "body")
     """Separates your users' caches and moderation. Keep personal data out of it."""
 
-    timeout: float = Field(default=300.0, gt=0, le=86_400)
+    timeout: Accepts[float, Timeout] = setting(300.0, "delivery", gt=0, le=86_400)
     """The longest wait without progress, in seconds. Keep-alives are not progress."""
 
-    max_retries: int = Field(default=2, ge=0)
+    max_retries: Accepts[int, int | None] = setting(2, "delivery", ge=0)
     """How often to repeat a request after a transient failure, while nothing has been shown."""
 
-    default_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
+    default_headers: Accepts[dict[str, str] | None, Mapping[str, str] | None] = setting(
+        None, "delivery", "merged", "secret", exclude=True
+    )
     """Headers for every request. They are kept out of traces and `dumps`."""
 
-    extra_body: dict[str, Any] | None = None
+    extra_body: dict[str, Any] | None = setting(None, "merged")
     """More top-level request fields, such as `title` and `safety_check`."""
 
-    http_client: httpx.Client | None = Field(default=None, exclude=True)
+    http_client: httpx.Client | None = setting(None, "delivery", "secret", exclude=True)
     """Your own client for sync calls. It is never closed."""
 
-    http_async_client: httpx.AsyncClient | None = Field(default=None, exclude=True)
+    http_async_client: httpx.AsyncClient | None = setting(None, "delivery", "secret", exclude=True)
     """Your own client for async calls. It is never closed."""
 
     mid_conversation_system_messages: bool | None = None
-    """Whether the route takes system turns. Unset, it is on only for Flash at DeepSeek."""
+    """Whether the endpoint takes system turns. Unset, it is on only for Flash at DeepSeek."""
 
     mid_conversation_tools: bool | None = None
-    """Whether the route takes tool additions. Unset, it is on only for Flash at DeepSeek."""
+    """Whether the endpoint takes tool additions. Unset, it is on only for Flash at DeepSeek."""
 
     system_updates: SystemUpdates | None = None
     """Whether a later system message replaces the prompt or adds to it. Unset: replace and warn."""
@@ -96,22 +105,38 @@ class Settings(BaseModel):
     tool_mode: Literal["native", "prompt"] = "native"
     """`prompt` describes tools and reads calls as text, for backends that drop `tools`."""
 
-    attachments: AttachmentPolicy = Field(default=AttachmentPolicy(), exclude=True)
+    attachments: Accepts[AttachmentPolicy, AttachmentPolicy | Mapping[str, Any] | None] = setting(
+        AttachmentPolicy(), exclude=True
+    )
     """How images and documents are sent: a policy, or a dict of its fields."""
 
-    request_extensions: list[RequestExtension] = Field(default_factory=list, exclude=True)
+    request_extensions: list[RequestExtension] = setting([], "delivery", exclude=True)
     """Functions that add top-level fields to each request."""
 
-    models: dict[str, ModelSpec] = Field(default_factory=dict)
+    models: dict[str, ModelSpec] = setting({})
     """Limits and image support by model name, to add to the catalog or override it."""
 
-    aliases: dict[str, str | ModelAlias] = Field(default_factory=dict)
+    aliases: dict[str, str | ModelAlias] = setting({})
     """Your own names for models."""
+
+    streaming: bool = setting(False, "delivery")
+    """True makes `invoke` fire token callbacks. An explicit False makes `stream` yield once."""
 
     @field_validator("api_key")
     @classmethod
     def _hide_key(cls, key: object) -> object:
         return SecretStr(key) if isinstance(key, str) else key
+
+    @field_validator("default_headers", mode="before")
+    @classmethod
+    def _reveal_headers(cls, headers: object) -> object:
+        """Unwrap the values that `bind` has hidden."""
+        if not isinstance(headers, Mapping):
+            return headers
+        return {
+            name: value.get_secret_value() if isinstance(value, SecretStr) else value
+            for name, value in headers.items()
+        }
 
     @field_validator("base_url", mode="before")
     @classmethod
@@ -136,7 +161,8 @@ class Settings(BaseModel):
     def _resolve_effort(cls, effort: str | None) -> str | None:
         if effort is None:
             return None
-        effort = _EFFORT_ALIASES.get(effort := effort.strip().lower(), effort)
+        effort = effort.strip().lower()
+        effort = _EFFORT_ALIASES.get(effort, effort)
         if effort not in (*EFFORT_LEVELS, EFFORT_OFF):
             raise ValueError('it must be "low", "high", "max" or "off"')
         return effort
@@ -150,7 +176,7 @@ class Settings(BaseModel):
     @field_validator("timeout", mode="before")
     @classmethod
     def _read_timeout(cls, timeout: object) -> object:
-        """The peers also take httpx's forms, in which the read time-out is the nearest to ours."""
+        """Take the read time-out from httpx's forms, since it is the nearest to ours."""
         if isinstance(timeout, tuple) and len(timeout) > 1:
             return timeout[1] or cls.model_fields["timeout"].default
         if hasattr(timeout, "read"):
@@ -164,10 +190,6 @@ class Settings(BaseModel):
 
 
 SETTING_NAMES = frozenset(Settings.model_fields)
-
-
-def values_of(settings: Settings) -> Mapping[str, Any]:
-    return {name: getattr(settings, name) for name in SETTING_NAMES}
 
 
 def validated(shape: type[M], values: Mapping[str, Any]) -> M:

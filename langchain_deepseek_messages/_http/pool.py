@@ -115,7 +115,10 @@ class AsyncShelf(_Shelf[httpx.AsyncHTTPTransport]):
 
 
 class Pool:
-    """Creates shelves lazily: for each origin, one for threads and one for each event loop."""
+    """Creates shelves lazily: for each origin, one for threads and one for each event loop.
+
+    Pickles from 0.1.0 name this class, so it must stay importable from here.
+    """
 
     def __init__(self) -> None:
         # By process too, since a forked child needs sockets of its own.

@@ -1,10 +1,10 @@
 """What had to be changed on the way to a request."""
 
-import warnings
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
+from .._support.warn import warn
 from .._wire.json import mend_surrogates
 from ..errors import DeepSeekWarning, HistoryWarning, InvalidRequestError
 
@@ -42,4 +42,4 @@ class Report:
             listed = list(notes)[:_MAX_LISTED]
             if len(notes) > _MAX_LISTED:
                 listed.append(f"There are {len(notes) - _MAX_LISTED} more.")
-            warnings.warn(" ".join(listed), category, stacklevel=2)
+            warn(" ".join(listed), category)

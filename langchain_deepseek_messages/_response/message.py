@@ -1,12 +1,12 @@
 """The one message that the caller gets, from the replies of a call."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from .._support.warn import warn
 from .._wire.json import Json
 from .._wire.web import standard_block, standard_citation
 from ..errors import ReplyWarning
@@ -93,7 +93,7 @@ class Answer:
 
     def warn_of_gaps(self) -> None:
         for problem in _gaps(self.replies):
-            warnings.warn(problem, ReplyWarning, stacklevel=2)
+            warn(problem, ReplyWarning)
 
 
 def _joined(blocks: Sequence[Block], kind: str) -> str:

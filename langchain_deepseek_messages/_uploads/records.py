@@ -5,7 +5,6 @@ Users share these records between releases, so version 1 must stay readable.
 
 import hashlib
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +15,7 @@ from pydantic_core import from_json, to_json
 from .._http.endpoint import Endpoint
 from .._http.steps import Flow, Invoke
 from .._support.recent import Recent
+from .._support.warn import warn
 from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning
 from .payloads import Payload
@@ -83,5 +83,5 @@ def _use(store: BaseStore[str, bytes], method: str, argument: object) -> Flow[An
         return (yield from Invoke(getattr(store, method), argument, async_twin=twin))
     except Exception as error:
         problem = f"The upload store failed in {method} ({type(error).__name__})."
-    warnings.warn(f"{problem} Files may be uploaded again.", AttachmentWarning, stacklevel=2)
+    warn(f"{problem} Files may be uploaded again.", AttachmentWarning)
     return None

@@ -1,4 +1,4 @@
-"""The figures and switches that govern attachments."""
+"""The figures and switches that govern attachments. Pickles from 0.1.0 name this module."""
 
 from typing import Any, Literal, Self
 

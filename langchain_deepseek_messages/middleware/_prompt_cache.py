@@ -17,7 +17,6 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from .._config.call_config import CallConfig
-from .._config.settings import SETTING_NAMES
 from .._request.tools import is_deferred, normalize_tool
 from ..chat_models import ChatDeepSeekMessages
 from ._ledger import Ledger, Plan, plan_request
@@ -57,7 +56,8 @@ class PromptCacheMiddleware(AgentMiddleware[_State, Any, Any]):
 
 
 def _plan(request: ModelRequest[Any]) -> Plan | None:
-    if (config := _config(request.model, request.model_settings)) is None:
+    config = _config(request.model, request.model_settings)
+    if config is None:
         return None
     # A deferred tool is no part of the prompt until something reveals it.
     tools = {_name(tool): tool for tool in request.tools}
@@ -73,8 +73,7 @@ def _config(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:
         return _config(model.bound, {**model.kwargs, **arguments})
     if not isinstance(model, ChatDeepSeekMessages):
         return None
-    given = {name for name in SETTING_NAMES if arguments.get(name) is not None}
-    return CallConfig(model, {name: arguments[name] for name in given})
+    return CallConfig(model, arguments)
 
 
 def _name(tool: Any) -> str:

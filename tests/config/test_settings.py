@@ -161,6 +161,15 @@ def test_key_forms(key, monkeypatch):
     assert http_request(api_key=key).headers["x-api-key"] == KEY
 
 
+def test_the_environments_key_is_the_one_that_is_sent(monkeypatch):
+    emulator = Emulator(["One", "Two"])
+    model = emulator.chat_model(api_key=None)
+    for key in "first-key", "second-key":
+        monkeypatch.setenv("DEEPSEEK_API_KEY", key)
+        model.invoke("Go")
+        assert emulator.requests[-1].headers["x-api-key"] == key
+
+
 def test_an_async_key_function():
     async def key():
         return KEY

@@ -1,0 +1,50 @@
+"""The two ways in which tools travel: as the API's own blocks, or as text in the prompt."""
+
+from typing import Protocol
+
+from .._config.call_config import CallConfig
+from .._request.body import native_input
+from .._request.history import Conversation
+from .._request.tool_choice import ToolChoice
+from .._response.reply import Reply
+from .._wire.json import Json
+from ..promptcompat._messages import PromptReply, prompt_input
+
+
+class ToolMode(Protocol):
+    can_force: bool
+    """Whether naming a tool makes the model call it."""
+    reply_class: type[Reply]
+
+    def model_input(
+        self, conversation: Conversation, choice: ToolChoice, *, thinking: bool
+    ) -> Json:
+        """Return the fields of the request that the model reads."""
+        ...
+
+
+class NativeMode:
+    can_force = True
+    reply_class = Reply
+
+    def __init__(self, config: CallConfig) -> None:
+        self._config = config
+
+    def model_input(
+        self, conversation: Conversation, choice: ToolChoice, *, thinking: bool
+    ) -> Json:
+        return native_input(conversation, choice, self._config, thinking=thinking)
+
+
+class PromptMode:
+    can_force = False  # a prompt can only ask
+    reply_class: type[Reply] = PromptReply
+
+    def model_input(
+        self, conversation: Conversation, choice: ToolChoice, *, thinking: bool
+    ) -> Json:
+        return prompt_input(conversation, choice, thinking=thinking)
+
+
+def tool_mode(config: CallConfig) -> ToolMode:
+    return PromptMode() if config.settings.tool_mode == "prompt" else NativeMode(config)

@@ -1,0 +1,39 @@
+"""What a trace shows of a call, and what an LLM cache knows it by."""
+
+import hashlib
+from typing import Any
+
+from .._wire.json import encode
+from .call_config import CallConfig
+from .fields import names_with
+from .settings import SETTING_NAMES, Settings
+
+_ANSWER_DEFAULTS = {
+    name: Settings.model_fields[name].default
+    for name in sorted(SETTING_NAMES - names_with("delivery", Settings))
+}
+
+
+def traced_settings(config: CallConfig) -> dict[str, Any]:
+    """Return the main settings as they are sent, with aliases and defaults resolved."""
+    return {
+        "model": config.model.name,
+        "thinking": config.thinking,
+        "reasoning_effort": config.effort,
+        "max_tokens": config.max_tokens,
+        "temperature": config.settings.temperature,
+        "top_p": config.settings.top_p,
+    }
+
+
+def cache_key(config: CallConfig, output_version: str | None) -> str:
+    """Return a hash of all that can change the answer, apart from the messages.
+
+    Settings at their default are left out, so that a release which adds one keeps the keys.
+    """
+    values = vars(config.settings)
+    changed = {
+        name: values[name] for name, default in _ANSWER_DEFAULTS.items() if values[name] != default
+    }
+    call = [config.root, output_version, config.tools, config.tool_choice, changed]
+    return f"{config.model.name}:{hashlib.sha256(encode(call)).hexdigest()}"
