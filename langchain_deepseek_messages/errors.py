@@ -69,10 +69,12 @@ class DeepSeekError(core.ModelError):
         status_code: The HTTP status, if a response arrived.
         request_id: The id to quote to DeepSeek's support, if the service gave one.
         retry_after: The seconds that the service asked us to wait, if it did.
+        detail: What the service said, whole, with credentials removed.
         raw_message: The reply, where a whole one arrived but could not be accepted.
     """
 
     code: ClassVar[str]
+    detail: str | None = None
 
     def __init__(
         self,
@@ -127,9 +129,15 @@ class ContextWindowExceededError(DeepSeekError, core.ContextOverflowError):
 
 
 class InvalidRequestError(DeepSeekError, core.ModelInvalidRequestError):
-    """A setting or the input is wrong, as judged here or by the service."""
+    """A setting or the input is wrong, as judged here or by the service.
+
+    Attributes:
+        stale_file_ids: If the request cites files that are gone, those that the service named,
+            which may be none. Otherwise None.
+    """
 
     code = "INVALID_REQUEST"
+    stale_file_ids: tuple[str, ...] | None = None
 
 
 class NotFoundError(InvalidRequestError, core.ModelNotFoundError):

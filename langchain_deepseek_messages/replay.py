@@ -66,10 +66,12 @@ def _measure(blocks: Any) -> tuple[int, int]:
         raise TypeError
     lengths = {"thinking": 0, "text": 0}
     for block in blocks:
-        if (kind := block["kind"]) in _KINDS_WITH_ID:
+        kind = block["kind"]
+        if kind in _KINDS_WITH_ID:
             valid = isinstance(block["id"], str)
         else:
-            lengths[kind] += (length := block["length"])
+            length = block["length"]
+            lengths[kind] += length
             valid = type(length) is int and length >= 0 and type(block.get("signature", "")) is str
         if not valid:
             raise TypeError
@@ -77,7 +79,7 @@ def _measure(blocks: Any) -> tuple[int, int]:
 
 
 def _with_one_text_slot(blocks: list[ReplayBlock], length: int) -> list[ReplayBlock]:
-    """Edited text no longer fits its slots, so all of it goes into the last."""
+    """Put all the text in the last text block, since an edit has lost the bounds of each."""
     slots = [place for place, block in enumerate(blocks) if block["kind"] == "text"]
     last = slots[-1] if slots else len(blocks)
     before = [block for block in blocks[:last] if block["kind"] != "text"]

@@ -9,6 +9,7 @@ import httpx
 from .._config.call_config import CallConfig
 from .._http.endpoint import Endpoint
 from .._http.failures import classify, request_id, translated
+from .._http.json_api import JsonApi
 from .._http.responses import (
     MAX_ERROR_BYTES,
     Deadline,
@@ -18,13 +19,13 @@ from .._http.responses import (
     read_body,
     with_retries,
 )
-from .._http.session import Request
+from .._http.session import HttpRequest
 from .._http.sse import EventDecoder
 from .._http.steps import Flow
 from .._request.media import Attachment
 from .._request.report import Report
 from .._response.events import ErrorEvent, EventReader, is_error_body
-from .._response.reply import Listener, Reply
+from .._response.reply import Listener, ModelReply
 from .._uploads.resolver import Resolver, cited_file_ids
 from .._wire.json import Json, encode, mend_surrogates
 from ..attachments._files import FilesApi
@@ -36,14 +37,21 @@ MAX_REPLY_BYTES = 128 * 2**20
 
 
 class Exchange:
-    """`new_reply` makes an empty reply, which tells `listener` of its growth, for each attempt."""
+    """Sends one Messages request, with retries, and reads its reply.
+
+    Args:
+        config: The call's settings.
+        endpoint: Where the request goes.
+        listener: Is told how the reply grows.
+        new_reply: Makes the empty reply for an attempt.
+    """
 
     def __init__(
         self,
         config: CallConfig,
         endpoint: Endpoint,
         listener: Listener,
-        new_reply: Callable[[], Reply],
+        new_reply: Callable[[], ModelReply],
     ) -> None:
         self._config = config
         self._settings = config.settings
@@ -51,10 +59,10 @@ class Exchange:
         self._listener = listener
         self._new_reply = new_reply
 
-    def send(self, body: Json, attachments: list[Attachment], report: Report) -> Flow[Reply]:
+    def send(self, body: Json, attachments: list[Attachment], report: Report) -> Flow[ModelReply]:
         if not attachments:
             return (yield from self._post(body, {}, report))
-        api = FilesApi(self._endpoint, self._settings.timeout, self._settings.max_retries)
+        api = FilesApi(JsonApi(self._endpoint, self._settings.timeout, self._settings.max_retries))
         resolver = Resolver(api, self._settings.attachments, reads_images=self._config.model.images)
         blocks = yield from resolver.resolve(attachments, report)
         try:
@@ -65,7 +73,7 @@ class Exchange:
         blocks = yield from resolver.resolve(attachments, report)
         return (yield from self._post(body, blocks, report))
 
-    def _post(self, body: Json, blocks: dict[Attachment, Json], report: Report) -> Flow[Reply]:
+    def _post(self, body: Json, blocks: dict[Attachment, Json], report: Report) -> Flow[ModelReply]:
         extended = ExtendedBody(_serialize(body, blocks, report))
         report.warn()
         yield from extended.extend(self._settings.request_extensions)
@@ -74,11 +82,11 @@ class Exchange:
                 f"The request is over DeepSeek's limit of {MAX_REQUEST_BYTES >> 20} MiB. "
                 "Shorten the history."
             )
-        headers = self._endpoint.files_headers if cited_file_ids(blocks) else self._endpoint.headers
-        request = Request(
+        endpoint = self._endpoint.with_files() if cited_file_ids(blocks) else self._endpoint
+        request = HttpRequest(
             "POST",
             f"{self._endpoint.root}/messages",
-            {**headers, "content-type": "application/json"},
+            {**endpoint.headers, "content-type": "application/json"},
             self._settings.timeout,
             {"content": extended.content},
         )
@@ -91,7 +99,7 @@ class Exchange:
             )
         )
 
-    def _attempt(self, request: Request, body: ExtendedBody) -> Flow[Reply]:
+    def _attempt(self, request: HttpRequest, body: ExtendedBody) -> Flow[ModelReply]:
         response = yield from open_response(request, self._endpoint)
         reply = self._new_reply()
         reply.request_id = request_id(response)
@@ -128,11 +136,13 @@ class Exchange:
                 data = yield deadline.next_read(progressed=progressed)
                 if not data:
                     return _read_end(decoder, reader)
-                if (size := size + len(data)) > MAX_REPLY_BYTES:
+                size += len(data)
+                if size > MAX_REPLY_BYTES:
                     raise MalformedResponseError(
                         f"The reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB."
                     )
-                if not (progressed := reader.read(decoder.feed(data))):
+                progressed = reader.read(decoder.feed(data))
+                if not progressed:
                     self._listener.release()
                 yield from self._listener.take()
         except ErrorEvent as event:

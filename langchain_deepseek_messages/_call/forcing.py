@@ -2,15 +2,15 @@
 
 from .._request.tool_choice import ToolChoice
 from .._request.tools import wire_name
-from .._response.message import Answer
-from .._response.reply import Reply
+from .._response.message import CallResult
+from .._response.reply import ModelReply
 from .._wire.json import Json
 from ..errors import ContentRefusedError, ToolChoiceError
 
 _PICKER_NAME = "choose_next_tool"
 
 
-def has_call(reply: Reply) -> bool:
+def has_call(reply: ModelReply) -> bool:
     return any(call.error is None for call in reply.calls)
 
 
@@ -20,7 +20,7 @@ def reminder(choice: ToolChoice) -> str:
 
 
 def picker_tool(tools: list[Json], choice: ToolChoice) -> Json:
-    """Only a named tool can be forced, so this one's argument makes the choice among several."""
+    """Build a tool whose argument chooses among several, since only one tool can be forced."""
     name, taken = _PICKER_NAME, {tool["name"] for tool in tools}
     while name in taken:
         name += "_"
@@ -42,14 +42,14 @@ def picker_tool(tools: list[Json], choice: ToolChoice) -> Json:
     }
 
 
-def picked_name(reply: Reply, choice: ToolChoice) -> str | None:
+def picked_name(reply: ModelReply, choice: ToolChoice) -> str | None:
     picks = [call.arguments.get("name") for call in reply.calls if call.error is None]
     return next((name for name in choice.allowed if wire_name(name) in picks), None)
 
 
-def check_called(answer: Answer) -> None:
+def check_called(result: CallResult) -> None:
     """Raise unless the last reply has a call that can run."""
-    reply = answer.replies[-1]
+    reply = result.replies[-1]
     if has_call(reply):
         return
     kind = ContentRefusedError if reply.stop_reason == "refusal" else ToolChoiceError
@@ -57,11 +57,11 @@ def check_called(answer: Answer) -> None:
         f"A tool call was required, but {_what_happened(reply)}",
         status_code=200,
         request_id=reply.request_id,
-        raw_message=answer.to_message(),
+        raw_message=result.to_message(),
     )
 
 
-def _what_happened(reply: Reply) -> str:
+def _what_happened(reply: ModelReply) -> str:
     if reply.stop_reason == "refusal":
         return "the reply was refused. Change the content that moderation refused."
     if reply.stop_reason == "max_tokens":

@@ -6,7 +6,7 @@ from .._config.call_config import CallConfig
 from .._request.body import native_input
 from .._request.history import Conversation
 from .._request.tool_choice import ToolChoice
-from .._response.reply import Reply
+from .._response.reply import ModelReply
 from .._wire.json import Json
 from ..promptcompat._messages import PromptReply, prompt_input
 
@@ -14,7 +14,7 @@ from ..promptcompat._messages import PromptReply, prompt_input
 class ToolMode(Protocol):
     can_force: bool
     """Whether naming a tool makes the model call it."""
-    reply_class: type[Reply]
+    reply_class: type[ModelReply]
 
     def model_input(
         self, conversation: Conversation, choice: ToolChoice, *, thinking: bool
@@ -25,7 +25,7 @@ class ToolMode(Protocol):
 
 class NativeMode:
     can_force = True
-    reply_class = Reply
+    reply_class = ModelReply
 
     def __init__(self, config: CallConfig) -> None:
         self._config = config
@@ -38,7 +38,7 @@ class NativeMode:
 
 class PromptMode:
     can_force = False  # a prompt can only ask
-    reply_class: type[Reply] = PromptReply
+    reply_class: type[ModelReply] = PromptReply
 
     def model_input(
         self, conversation: Conversation, choice: ToolChoice, *, thinking: bool

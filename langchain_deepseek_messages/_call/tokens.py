@@ -12,7 +12,9 @@ from .._request.media import Attachment
 from .._request.report import Report
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
-from .._uploads.plan import Plan
+from .._request.turns import UserBlock
+from .._uploads.plan import AttachmentPlan
+from .._wire.blocks import AssistantBlock
 from .._wire.json import encode
 from .modes import tool_mode
 
@@ -49,15 +51,19 @@ def estimate_request(
     return total + _attachments(conversation.attachments, config)
 
 
-def _content(content: str | list[Any], count: Counter) -> int:
+def _content(content: str | Sequence[AssistantBlock | UserBlock], count: Counter) -> int:
     if isinstance(content, str):
         return count(content)
-    return sum(_block(block, count) for block in content if not isinstance(block, Attachment))
+    return sum(_block(block, count) for block in content)
 
 
-def _block(block: dict[str, Any], count: Counter) -> int:
-    if block["type"] in ("text", "thinking"):
-        return count(block[block["type"]])
+def _block(block: AssistantBlock | UserBlock, count: Counter) -> int:
+    if isinstance(block, Attachment):
+        return 0  # counted by their plan
+    if block["type"] == "text":
+        return count(block["text"])
+    if block["type"] == "thinking":
+        return count(block["thinking"])
     if block["type"] == "tool_result":
         return _PER_TOOL_BLOCK + _content(block["content"], count)
     if block["type"] == "tool_use":
@@ -67,7 +73,7 @@ def _block(block: dict[str, Any], count: Counter) -> int:
 
 def _attachments(attachments: list[Attachment], config: CallConfig) -> int:
     policy = config.settings.attachments
-    plan = Plan(attachments, policy, reads_images=config.model.images)
+    plan = AttachmentPlan(attachments, policy, reads_images=config.model.images)
     kept = len(plan.kept_images(inline=not policy.upload))
     sizes = [plan.payloads[item].size if item in plan.payloads else 0 for item in plan.documents]
     return (

@@ -23,7 +23,7 @@ _ARGUMENT_NAMES = SETTING_NAMES.union(SPELLINGS, UNSUPPORTED, HARMLESS, EFFORT_H
 
 
 @dataclass(frozen=True, slots=True)
-class Arguments:
+class CanonicalArguments:
     """Arguments under our own names, and the names of those that have no effect."""
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -37,7 +37,9 @@ class Arguments:
             warn(f"{name!r} has no effect. {advice}", SettingsWarning)
 
 
-def read_arguments(given: Mapping[str, Any], known: Collection[str] = CALL_ARGUMENTS) -> Arguments:
+def read_arguments(
+    given: Mapping[str, Any], known: Collection[str] = CALL_ARGUMENTS
+) -> CanonicalArguments:
     """Bring arguments to the `known` names. A value of `None` means unset."""
     values: dict[str, Any] = {}
     ignored: list[str] = []
@@ -51,7 +53,7 @@ def read_arguments(given: Mapping[str, Any], known: Collection[str] = CALL_ARGUM
             ignored.append(name)
     _lift_from_extra_body(values, known)
     _lift_from_profile(values)
-    return Arguments(values, ignored + _ignored_options(values))
+    return CanonicalArguments(values, ignored + _ignored_options(values))
 
 
 def hide_secrets(given: Mapping[str, Any]) -> dict[str, Any]:

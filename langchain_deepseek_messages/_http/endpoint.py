@@ -61,11 +61,10 @@ class Endpoint:
         headers.update(_clean_header(*header) for header in default_headers.items())
         return cls(root, headers)
 
-    @property
-    def files_headers(self) -> dict[str, str]:
-        """The headers of Files requests, and of messages that cite a file."""
+    def with_files(self) -> "Endpoint":
+        """Add the header that Files requests need, and messages that cite a file."""
         betas = filter(None, [self.headers.get("anthropic-beta"), _FILES_BETA])
-        return {**self.headers, "anthropic-beta": ",".join(betas)}
+        return Endpoint(self.root, {**self.headers, "anthropic-beta": ",".join(betas)})
 
     @property
     def secrets(self) -> list[str]:
@@ -85,7 +84,8 @@ class Endpoint:
 
 
 def _clean_key(key: object) -> str:
-    if not isinstance(key, str) or not (key := key.strip()):
+    key = key.strip() if isinstance(key, str) else ""
+    if not key:
         raise MissingCredentialError(f"No API key: set {API_KEY_VARIABLE} or pass api_key.")
     if not _is_header_text(key):
         raise AuthenticationError(

@@ -12,9 +12,11 @@ from pydantic_core import from_json
 from .. import errors
 from .endpoint import Endpoint
 
-TRUNCATED = "[truncated]"
 _MAX_QUOTED_CHARACTERS = 2000
 _REQUEST_ID = re.compile(r"\(request_id: ([\w-]{1,128})\)")
+_STALE_FILES = re.compile(
+    r"(?:file_ids do not exist[a-z ]*|file data not found for file_id|invalid file_id)([^()]*)"
+)
 _REQUEST_ID_HEADERS = ("x-ds-trace-id", "request-id", "x-request-id")
 
 _Kind = type[errors.DeepSeekError]
@@ -76,16 +78,26 @@ def classify(response: httpx.Response, body: bytes, endpoint: Endpoint) -> error
     advice = _ADVICE[kind]
     if 300 <= status < 400:
         advice = "Redirects are never followed: set base_url to the final address."
-    quoted = endpoint.redact(text).rstrip(".") or "no details given"
+    detail = endpoint.redact(text)
+    quoted = detail.rstrip(".") or "no details given"
     if len(quoted) > _MAX_QUOTED_CHARACTERS:
-        quoted = f"{quoted[:_MAX_QUOTED_CHARACTERS]} {TRUNCATED}"
+        quoted = f"{quoted[:_MAX_QUOTED_CHARACTERS]} [truncated]"
     id_in_text = _REQUEST_ID.search(text)
-    return kind(
+    error = kind(
         f"The request failed (HTTP {status}): {quoted}. {advice}",
         status_code=status,
         request_id=id_in_text[1] if id_in_text else request_id(response),
         retry_after=_retry_after(response.headers.get("retry-after", "")),
     )
+    error.detail = detail
+    if isinstance(error, errors.InvalidRequestError):
+        error.stale_file_ids = _stale_file_ids(text)
+    return error
+
+
+def _stale_file_ids(text: str) -> tuple[str, ...] | None:
+    stale = _STALE_FILES.search(text)
+    return tuple(re.findall(r"[\w-]+", stale[1])) if stale else None
 
 
 def _kind(status: int, error_type: str, text: str) -> _Kind:

@@ -18,6 +18,23 @@ from .session import AsyncSession, Session
 from .steps import Flow, Step
 
 
+@dataclass(frozen=True)
+class Done:
+    result: object
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: BaseException
+
+
+class Abandoned:
+    """The job's event loop or client is gone, so a waiter must start it anew."""
+
+
+Outcome = Done | Failed | Abandoned
+
+
 class Job:
     def __init__(self, key: Hashable, seconds: float) -> None:
         self.key = key
@@ -25,16 +42,15 @@ class Job:
         self.waiters = 0
         self.task: asyncio.Task[object] | None = None
         self.task_thread: int | None = None
-        # The flow's result or exception, or None if a waiter must start it anew.
-        self.outcome: futures.Future[object] = futures.Future()
+        self.outcome: futures.Future[Outcome] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # so that no waiter can cancel it
 
-    def settle(self, outcome: object) -> None:
+    def settle(self, outcome: Outcome) -> None:
         with suppress(futures.InvalidStateError):  # it has been given up
             self.outcome.set_result(outcome)
 
     def cancel(self) -> None:
-        """Only a task can be stopped. A thread runs on to its own time-out."""
+        """Stop the job if it is a task. A thread runs on to its own time-out."""
         if self.task and not self.task.done():
             with suppress(RuntimeError):  # its loop has closed
                 self.task.get_loop().call_soon_threadsafe(self.task.cancel)
@@ -82,10 +98,9 @@ class Start(Step[None]):
     def run(self, session: Session) -> None:
         def work() -> None:
             try:
-                outcome = run(self.flow, session.clients)
+                self.job.settle(Done(run(self.flow, session.clients)))
             except Exception as error:
-                outcome = error
-            self.job.settle(outcome)
+                self.job.settle(Failed(error))
 
         threading.Thread(target=work, name="deepseek-upload", daemon=True).start()
 
@@ -94,12 +109,14 @@ class Start(Step[None]):
         was_open = client is not None and not client.is_closed
 
         def report(task: asyncio.Task[object]) -> None:
-            outcome = None if task.cancelled() else task.exception() or task.result()
             # A starter that was cancelled may close its own client under the others' feet.
-            was_cut_off = (
-                was_open and client and client.is_closed and isinstance(outcome, Exception)
-            )
-            self.job.settle(None if was_cut_off else outcome)
+            was_cut_off = was_open and client is not None and client.is_closed
+            if task.cancelled():
+                self.job.settle(Abandoned())
+            elif error := task.exception():
+                self.job.settle(Abandoned() if was_cut_off else Failed(error))
+            else:
+                self.job.settle(Done(task.result()))
 
         task = asyncio.create_task(arun(self.flow, session.clients))
         task.add_done_callback(report)
@@ -114,10 +131,8 @@ class WaitForAny(Step[None]):
 
     def run(self, session: Session) -> None:
         for job in self.jobs:
-            if (
-                job.task_thread == threading.get_ident()
-            ):  # waiting would block the loop that runs it
-                job.settle(None)
+            if job.task_thread == threading.get_ident():  # waiting would block its event loop
+                job.settle(Abandoned())
                 job.cancel()
         outcomes = [job.outcome for job in self.jobs]
         futures.wait(outcomes, self._seconds_left(), futures.FIRST_COMPLETED)
@@ -144,5 +159,6 @@ def share(key: Hashable, seconds: float, flow: Flow[object]) -> Flow[None]:
         yield from WaitForAny([job])
     finally:
         board.leave(job)
-    if job.outcome.done() and isinstance(failure := job.outcome.result(), Exception):
-        raise failure
+    outcome = job.outcome.result() if job.outcome.done() else None
+    if isinstance(outcome, Failed):
+        raise outcome.error

@@ -12,7 +12,7 @@ import httpx
 from ..errors import DeepSeekError, MalformedResponseError
 from .endpoint import Endpoint
 from .failures import classify, translated
-from .session import Request
+from .session import HttpRequest
 from .steps import Flow, Pause, Read, Send
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Deadline:
         return _PLAIN_READ if left > 0.99 * self._seconds else Read(left)
 
 
-def open_response(request: Request, endpoint: Endpoint) -> Flow[httpx.Response]:
+def open_response(request: HttpRequest, endpoint: Endpoint) -> Flow[httpx.Response]:
     """Return a 2xx response with its body unread, or raise the error that came instead."""
     with translated(endpoint, request.timeout):
         response = yield from Send(request)
@@ -66,7 +66,10 @@ def read_body(response: httpx.Response, limit: int, seconds: float) -> Flow[byte
     check_encoding(response)
     deadline = Deadline(seconds)
     body = bytearray()
-    while len(body) < limit and (data := (yield from deadline.next_read(progressed=False))):
+    while len(body) < limit:
+        data = yield from deadline.next_read(progressed=False)
+        if not data:
+            break
         body += data
     return bytes(body[:limit])
 

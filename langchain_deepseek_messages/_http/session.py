@@ -27,7 +27,7 @@ _parse_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class HttpRequest:
     method: str
     url: str
     headers: Mapping[str, str] = field(repr=False)
@@ -40,7 +40,7 @@ class Request:
         )
 
     def for_transport(self) -> httpx.Request:
-        """We need none of a client's cookies, auth and redirects, a tenth of a short call."""
+        """Build a request without a Client, which saves about 10% of a short call."""
         limits = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), self.timeout)}
         url = _parse_url(self.url)
         return httpx.Request(
@@ -56,7 +56,7 @@ class Session:
         self._borrowed: tuple[Shelf, httpx.HTTPTransport] | None = None
         self._response: httpx.Response | None = None
 
-    def send(self, request: Request) -> httpx.Response:
+    def send(self, request: HttpRequest) -> httpx.Response:
         self.close()
         if client := self.clients.own:
             response = client.send(request.for_client(client), stream=True, follow_redirects=False)
@@ -94,7 +94,7 @@ class AsyncSession:
         self._response: httpx.Response | None = None
         self._read_to_end = False
 
-    async def send(self, request: Request) -> httpx.Response:
+    async def send(self, request: HttpRequest) -> httpx.Response:
         await self.close()
         if client := self.clients.own_async:
             built = request.for_client(client)

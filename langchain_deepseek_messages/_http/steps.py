@@ -13,7 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import httpx
 
-from .session import AsyncSession, Request, Session
+from .session import AsyncSession, HttpRequest, Session
 
 T = TypeVar("T")
 Flow = Generator[Any, Any, T]
@@ -36,7 +36,7 @@ class Step(Generic[T]):
 class Send(Step[httpx.Response]):
     """Send a request, and return its response with the body still to be read."""
 
-    request: Request
+    request: HttpRequest
 
     def run(self, session: Session) -> httpx.Response:
         return session.send(self.request)

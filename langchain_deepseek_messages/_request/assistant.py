@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from .._wire.blocks import AssistantBlock, TextBlock, text_block, thinking_block
 from .._wire.json import Json
 from .._wire.web import wire_block, wire_citations
 from ..errors import HistoryWarning
@@ -15,22 +16,24 @@ from .content import (
     CALL_TYPES,
     REASONING_TYPES,
     TEXT_TYPES,
-    Result,
+    ToolResult,
     blocks_of,
-    text_block,
     unsupported,
 )
-from .layout import WebContent, lay_out
+from .layout import ReplyContent
 from .report import Report
 from .roles import read_openai_call
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class PastCall:
+    """A tool call in the history."""
+
+    position: int
     id: str
     name: str
     arguments: Json | None  # None if they were not a JSON object
-    result: Result | None = None
+    result: ToolResult | None = None
 
 
 @dataclass(slots=True)
@@ -38,47 +41,59 @@ class AssistantTurn:
     """An assistant message: its thinking, text and web blocks in order, and its calls."""
 
     position: int
-    blocks: list[Json]
-    calls: list[Call]
+    blocks: list[AssistantBlock]
+    calls: list[PastCall]
 
 
 class AssistantReader:
-    """`same_model` says whether a name in an envelope means the model now being called."""
+    """Reads assistant messages.
+
+    Args:
+        report: Collects the repairs.
+        same_model: Says whether a name in an envelope means the model now being called.
+    """
 
     def __init__(self, report: Report, same_model: Callable[[str], bool]) -> None:
         self._report = report
         self._same_model = same_model
 
     def read(self, message: AIMessage, position: int) -> AssistantTurn:
-        content, extra = message.content, message.additional_kwargs
-        if isinstance(content, str):
-            blocks, inline_calls, thought, text = None, None, "", content
+        extra = message.additional_kwargs
+        envelope = extra.get(ENVELOPE_KEY)
+        inline_calls: list[Json] = []
+        if isinstance(message.content, str):
+            text = message.content or str(extra.get("refusal") or "")
+            blocks: list[AssistantBlock] = [text_block(text)] if text else []
         else:
-            blocks, inline_calls = self._read_blocks(content, position, own=ENVELOPE_KEY in extra)
-            thought, text = _joined(blocks, "thinking"), _joined(blocks, "text")
-        # After events v3 the reasoning is in both places.
-        beside = self._side_reasoning(extra, position) if extra and not thought else ""
-        calls = _read_calls(message, inline_calls)
-        if (envelope := extra.get(ENVELOPE_KEY)) is not None:
-            try:
-                model, entries = align(envelope, thought or beside, text)
-            except UnusableEnvelopeError as problem:
-                note = f"The replay envelope of messages[{position}] {problem}: it goes unsigned."
-                self._report.note(HistoryWarning, note)
-            else:
-                if message.invalid_tool_calls:
-                    _restore_order(calls, entries)
-                web, signed = WebContent(blocks) if blocks else None, self._same_model(model)
-                blocks = lay_out(entries, thought or beside, text, web, signed=signed)
-                return AssistantTurn(position, blocks, calls)
-        if blocks is None:
-            blocks = [text_block(str(said))] if (said := text or extra.get("refusal")) else []
-        return AssistantTurn(position, [_thinking(beside), *blocks] if beside else blocks, calls)
+            own = envelope is not None
+            blocks, inline_calls = self._read_blocks(message.content, position, own=own)
+        # After events v3 the reasoning is in both places, and must not be sent twice.
+        if extra and not any(block["type"] == "thinking" for block in blocks):
+            reasoning = self._side_reasoning(extra, position)
+            blocks = [thinking_block(reasoning), *blocks] if reasoning else blocks
+        turn = AssistantTurn(position, blocks, _read_calls(message, position, inline_calls))
+        if envelope is not None:
+            self._apply_envelope(envelope, turn, message)
+        return turn
+
+    def _apply_envelope(self, envelope: Any, turn: AssistantTurn, message: AIMessage) -> None:
+        """Give a turn the block bounds, signatures and call order that it had on the wire."""
+        content = ReplyContent(turn.blocks)
+        try:
+            model, entries = align(envelope, content.reasoning, content.text)
+        except UnusableEnvelopeError as problem:
+            note = f"The replay envelope of messages[{turn.position}] {problem}: it goes unsigned."
+            self._report.note(HistoryWarning, note)
+            return
+        turn.blocks = content.lay_out(entries, signed=self._same_model(model))
+        if message.invalid_tool_calls:
+            _restore_order(turn.calls, entries)
 
     def _read_blocks(
         self, content: list[Any], position: int, *, own: bool
-    ) -> tuple[list[Json], list[Json]]:
-        blocks: list[Json] = []
+    ) -> tuple[list[AssistantBlock], list[Json]]:
+        """Return the blocks other than calls, and the calls."""
+        blocks: list[AssistantBlock] = []
         calls: list[Json] = []
         for kind, block in blocks_of(content):
             if kind in CALL_TYPES:
@@ -90,14 +105,14 @@ class AssistantReader:
             blocks += found
         return blocks, calls
 
-    def _read_block(self, kind: str, block: Json, position: int, *, own: bool) -> list[Json]:
+    def _read_block(
+        self, kind: str, block: Json, position: int, *, own: bool
+    ) -> list[AssistantBlock]:
         if kind in TEXT_TYPES or kind == "refusal":
-            text = block.get("text") or block.get("refusal")
-            citations = wire_citations(block.get("annotations")) if own else []
-            cited = {"citations": citations} if citations else {}
-            return [text_block(str(text)) | cited] if text else []
+            text = _text(block, with_citations=own)
+            return [text] if text["text"] else []
         if kind in REASONING_TYPES:
-            return [_thinking(text) for text in self._reasoning_texts(block, position)]
+            return [thinking_block(text) for text in self._reasoning_texts(block, position)]
         if kind in AUDIO_VIDEO_TYPES:
             raise unsupported(kind, position)
         if web_block := wire_block(block):
@@ -127,30 +142,32 @@ class AssistantReader:
         return texts
 
 
-def _joined(blocks: list[Json], kind: str) -> str:
-    return "".join([block[kind] for block in blocks if block["type"] == kind])
+def _text(block: Json, *, with_citations: bool) -> TextBlock:
+    text = text_block(str(block.get("text") or block.get("refusal") or ""))
+    citations = wire_citations(block.get("annotations")) if with_citations else []
+    if citations:
+        text["citations"] = citations
+    return text
 
 
-def _thinking(text: str) -> Json:
-    return {"type": "thinking", "thinking": text}
-
-
-def _read_calls(message: AIMessage, inline_calls: list[Json] | None) -> list[Call]:
+def _read_calls(message: AIMessage, position: int, inline_calls: list[Json]) -> list[PastCall]:
     given: list[Any] = message.tool_calls + message.invalid_tool_calls
     if not given and (inline_calls or "function_call" in message.additional_kwargs):
-        given = _unlisted_calls(message, inline_calls or [])
+        given = _unlisted_calls(message, inline_calls)
     calls = []
     for call in given:
         arguments = call["args"] if isinstance(call.get("args"), dict) else None
-        calls.append(Call(call.get("id") or "", call.get("name") or "unknown", arguments))
+        calls.append(
+            PastCall(position, call.get("id") or "", call.get("name") or "unknown", arguments)
+        )
     return calls
 
 
 def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
     """Find the calls of a message whose `tool_calls` was never filled in."""
     extra = message.additional_kwargs
-    if isinstance(legacy := extra.get("function_call"), dict):
-        inline_calls = [legacy]
+    if isinstance(extra.get("function_call"), dict):
+        inline_calls = [extra["function_call"]]
     elif ENVELOPE_KEY in extra or "model_provider" in message.response_metadata:
         return []  # a chat model filled it in, so somebody has removed these calls
     return [
@@ -159,7 +176,7 @@ def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
     ]
 
 
-def _restore_order(calls: list[Call], entries: list[ReplayBlock]) -> None:
-    """Valid and invalid calls are in separate lists; only the envelope knows how they mixed."""
+def _restore_order(calls: list[PastCall], entries: list[ReplayBlock]) -> None:
+    """Sort calls as the envelope has them, since a message keeps invalid ones in another list."""
     ranks = {block.get("id"): rank for rank, block in enumerate(entries)}
     calls.sort(key=lambda call: ranks.get(call.id, len(entries)))

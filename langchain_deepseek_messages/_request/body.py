@@ -1,11 +1,12 @@
 """Puts a request body together."""
 
 from .._config.call_config import CallConfig
+from .._wire.blocks import TextBlock, text_block, thinking_block
 from .._wire.json import Json
-from .content import text_block
 from .history import Conversation
 from .tool_choice import ToolChoice
 from .tools import is_server_tool, wire_name
+from .turns import SystemWireTurn, WireTurn
 
 
 def native_input(
@@ -32,14 +33,18 @@ def offered_tools(tools: list[Json], choice: ToolChoice) -> list[Json]:
     return [tool for tool in tools if tool["name"] in allowed or is_server_tool(tool)]
 
 
-def with_system(turns: list[Json], prompts: dict[int, str], added: dict[str, int | None]) -> Json:
+def with_system(
+    turns: list[WireTurn], prompts: dict[int, str], added: dict[str, int | None]
+) -> Json:
     """Return `system` and `messages`, with each update after the turn that it belongs to."""
-    updates = {after: [text_block(prompt)] for after, prompt in prompts.items() if after}
+    updates: dict[int, list[TextBlock | Json]] = {
+        after: [text_block(prompt)] for after, prompt in prompts.items() if after
+    }
     for name, after in added.items():
         if after:
             reference = {"type": "tool_reference", "name": wire_name(name)}
             updates.setdefault(after, []).append({"type": "tool_addition", "tool": reference})
-    messages = turns
+    messages: list[WireTurn | SystemWireTurn] = list(turns)
     if updates:
         messages = []
         for count, turn in enumerate(turns, start=1):
@@ -49,14 +54,14 @@ def with_system(turns: list[Json], prompts: dict[int, str], added: dict[str, int
     return {"system": prompts[0], "messages": messages} if prompts[0] else {"messages": messages}
 
 
-def _with_thinking(turn: Json) -> Json:
-    """In thinking mode the service refuses an assistant turn with no thinking block."""
+def _with_thinking(turn: WireTurn) -> WireTurn:
+    """Give an assistant turn an empty thinking block if it has none, or the service refuses it."""
     if turn["role"] != "assistant":
         return turn
     for block in turn["content"]:
         if block["type"] == "thinking":
             return turn
-    return {**turn, "content": [{"type": "thinking", "thinking": ""}, *turn["content"]]}
+    return {"role": "assistant", "content": [thinking_block(""), *turn["content"]]}
 
 
 def _deferred(

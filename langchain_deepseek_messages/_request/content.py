@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .._wire.blocks import text_block
 from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
 from .media import MEDIA_TYPES, Attachment, is_record, read_media
-
-Part = Json | Attachment
+from .turns import UserContent
 
 TEXT_TYPES = frozenset({"text", "input_text", "output_text"})
 REASONING_TYPES = frozenset({"thinking", "reasoning", "reasoning_content", "redacted_thinking"})
@@ -22,27 +22,25 @@ _DATA_TYPES = frozenset({"json", "search_result"})
 
 
 @dataclass(slots=True)
-class Result:
+class ToolResult:
     """A tool's output. Either the id or the name may be empty."""
 
+    position: int
     call_id: str
     name: str
-    parts: list[Part]
+    parts: list[UserContent]
     failed: bool
-
-
-def text_block(text: str) -> Json:
-    return {"type": "text", "text": text}
 
 
 def blocks_of(content: Any) -> Iterator[tuple[str, Json]]:
     """Yield each item of a message's content as a dict, with its type."""
     for item in content if isinstance(content, list) else [content]:
-        block = item if isinstance(item, dict) else text_block(_as_text(item))
+        block: Json = item if isinstance(item, dict) else {"type": "text", "text": _as_text(item)}
         if block.get("type") == "non_standard" and isinstance(block.get("value"), dict):
             block = block["value"]
         if "type" not in block and len(block) == 1:  # Bedrock's spelling
-            yield next(iter(block)) if "text" in block or "cachePoint" in block else "", block
+            (key,) = block
+            yield key if key in ("text", "cachePoint") else "", block
         else:
             yield str(block.get("type", "")), block
 
@@ -61,26 +59,28 @@ class ContentReader:
         self.attachments: list[Attachment] = []
         self._media_seen: dict[int, int] = {}
 
-    def user_items(self, content: Any, position: int) -> Iterator[Part | Result]:
-        """Anthropic-style histories carry tool results inside user messages."""
+    def user_items(self, content: Any, position: int) -> Iterator[UserContent | ToolResult]:
+        """Yield a user message's content, and any tool results in it, as Anthropic has them."""
         for kind, block in blocks_of(content):
             if kind == "tool_result":
                 parts = self.tool_parts(block.get("content"), position)
-                yield Result(str(block.get("tool_use_id") or ""), "", parts, _is_error(block))
+                yield ToolResult(
+                    position, str(block.get("tool_use_id") or ""), "", parts, _is_error(block)
+                )
             else:
                 yield from self.parts(kind, block, position)
 
-    def tool_result(self, message: Any, position: int) -> Result:
+    def tool_result(self, message: Any, position: int) -> ToolResult:
         content, failed = message.content, message.status == "error"
         if isinstance(content, str):
-            parts: list[Part] = [text_block(content)] if content else []
+            parts: list[UserContent] = [text_block(content)] if content else []
         else:
             parts = self.tool_parts(content, position)
             failed = failed or any(_is_error(block) for _, block in blocks_of(content))
-        return Result(message.tool_call_id, message.name or "", parts, failed)
+        return ToolResult(position, message.tool_call_id, message.name or "", parts, failed)
 
-    def tool_parts(self, content: Any, position: int) -> list[Part]:
-        parts: list[Part] = []
+    def tool_parts(self, content: Any, position: int) -> list[UserContent]:
+        parts: list[UserContent] = []
         for kind, block in blocks_of(content):
             if kind == "tool_result":
                 parts += self.tool_parts(block.get("content"), position)
@@ -90,9 +90,10 @@ class ContentReader:
                 parts += self.parts(kind, block, position)
         return parts
 
-    def parts(self, kind: str, block: Json, position: int) -> list[Part]:
+    def parts(self, kind: str, block: Json, position: int) -> list[UserContent]:
         if kind in TEXT_TYPES:
-            return [text_block(text)] if (text := _as_text(block.get("text"))) else []
+            text = _as_text(block.get("text"))
+            return [text_block(text)] if text else []
         if kind in MEDIA_TYPES:
             return self._media(block, position)
         if kind in _DATA_TYPES:
@@ -101,7 +102,7 @@ class ContentReader:
             return []
         raise unsupported(kind, position)
 
-    def _media(self, block: Json, position: int) -> list[Part]:
+    def _media(self, block: Json, position: int) -> list[UserContent]:
         number = self._media_seen[position] = self._media_seen.get(position, 0) + 1
         media = read_media(block, position, number)
         self.attachments += [item for item in media if isinstance(item, Attachment)]
@@ -113,7 +114,7 @@ def _is_error(block: Json) -> bool:
 
 
 def _is_plain_data(kind: str, block: Json) -> bool:
-    """Tools return lists of records, and a record may well have a "type" of its own."""
+    """Say whether an item is a tool's own record, which may well have a "type" of its own."""
     if kind in TEXT_TYPES:
         return "text" not in block
     if kind in MEDIA_TYPES or kind in ("audio", "video", "media"):

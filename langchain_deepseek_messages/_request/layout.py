@@ -1,56 +1,64 @@
 """Cuts a message's content back into the blocks that its envelope describes."""
 
+from typing import assert_never
+
+from .._wire.blocks import AssistantBlock, TextBlock, ThinkingBlock, WebBlock
 from .._wire.json import Json
 from ..replay import ReplayBlock
 
 
-class WebContent:
-    """A message's server tool blocks and citations, to be put back in their places."""
+class ReplyContent:
+    """The content of one of our replies, as its message holds it now."""
 
-    def __init__(self, blocks: list[Json]) -> None:
-        self.citations: dict[int, list[Json]] = {}  # by where their text starts
-        self._blocks: dict[tuple[str, str], list[Json]] = {}
-        start = 0
+    __slots__ = ("_citations", "_web", "reasoning", "text")
+
+    def __init__(self, blocks: list[AssistantBlock]) -> None:
+        self._citations: dict[int, list[Json]] = {}  # by where their text starts
+        self._web: dict[tuple[str, str], list[WebBlock]] = {}  # by envelope kind and id
+        texts, thoughts, length = [], [], 0
         for block in blocks:
-            if "citations" in block:
-                self.citations[start] = block["citations"]
-            elif "tool_use_id" in block:
-                self._add("server_tool_result", block["tool_use_id"], block)
+            if block["type"] == "text":
+                if "citations" in block:
+                    self._citations[length] = block["citations"]
+                texts.append(block["text"])
+                length += len(block["text"])
+            elif block["type"] == "thinking":
+                thoughts.append(block["thinking"])
             elif block["type"] == "server_tool_use":
-                self._add("server_tool_use", block["id"], block)
-            start += len(block["text"]) if block["type"] == "text" else 0
+                self._web.setdefault(("server_tool_use", block["id"]), []).append(block)
+            elif block["type"] != "tool_use":
+                self._web.setdefault(("server_tool_result", block["tool_use_id"]), []).append(block)
+        self.text, self.reasoning = "".join(texts), "".join(thoughts)
 
-    def _add(self, kind: str, call_id: str, block: Json) -> None:
-        self._blocks.setdefault((kind, call_id), []).append(block)
+    def lay_out(self, entries: list[ReplayBlock], *, signed: bool) -> list[AssistantBlock]:
+        """Return the reply's blocks, other than its calls. No content comes from the envelope."""
+        blocks: list[AssistantBlock] = []
+        reasoning_start = text_start = 0
+        for entry in entries:
+            kind = entry["kind"]
+            if kind == "thinking":
+                blocks += self._thinking_at(reasoning_start, entry, signed=signed)
+                reasoning_start += entry["length"]
+            elif kind == "text":
+                blocks += self._text_at(text_start, entry["length"])
+                text_start += entry["length"]
+            elif kind == "server_tool_use" or kind == "server_tool_result":
+                queue = self._web.get((kind, entry["id"]))
+                blocks += [queue.pop(0)] if queue else []
+            elif kind != "tool_use":
+                assert_never(kind)
+        for unplaced in self._web.values():
+            blocks += unplaced
+        return blocks
 
-    def take(self, entry: ReplayBlock) -> list[Json]:
-        queue = self._blocks.get((entry["kind"], entry["id"]))
-        return [queue.pop(0)] if queue else []
+    def _thinking_at(self, start: int, entry: ReplayBlock, *, signed: bool) -> list[ThinkingBlock]:
+        thought = self.reasoning[start : start + entry["length"]]
+        if signed and "signature" in entry:
+            return [{"type": "thinking", "thinking": thought, "signature": entry["signature"]}]
+        return [{"type": "thinking", "thinking": thought}] if thought else []
 
-    def rest(self) -> list[Json]:
-        return [block for queue in self._blocks.values() for block in queue]
-
-
-def lay_out(
-    entries: list[ReplayBlock], reasoning: str, text: str, web: WebContent | None, *, signed: bool
-) -> list[Json]:
-    """Return the reply's blocks, other than its calls. No content comes from the envelope."""
-    blocks: list[Json] = []
-    reasoning_end = text_end = 0
-    for entry in entries:
-        kind = entry["kind"]
-        if kind == "thinking":
-            start, reasoning_end = reasoning_end, reasoning_end + entry["length"]
-            thought = reasoning[start:reasoning_end]
-            if signed and "signature" in entry:
-                blocks.append({"type": kind, "thinking": thought, "signature": entry["signature"]})
-            elif thought:
-                blocks.append({"type": kind, "thinking": thought})
-        elif kind == "text" and entry["length"]:
-            start, text_end = text_end, text_end + entry["length"]
-            blocks.append({"type": kind, "text": text[start:text_end]})
-            if web and start in web.citations:
-                blocks[-1]["citations"] = web.citations[start]
-        elif web and kind != "text":
-            blocks += web.take(entry)
-    return blocks + web.rest() if web else blocks
+    def _text_at(self, start: int, length: int) -> list[TextBlock]:
+        block: TextBlock = {"type": "text", "text": self.text[start : start + length]}
+        if start in self._citations:
+            block["citations"] = self._citations[start]
+        return [block] if length else []

@@ -92,7 +92,8 @@ def _read_source(block: Json) -> Source:
     url = _first(fields, "url", "image_url", "file_url")
     title = _first(fields, "title", "filename") or ""
     mime_type = _first(fields, "mime_type", "media_type", "mimeType")
-    if (located := data or url or "")[:5].lower() == "data:":
+    located = data or url or ""
+    if located[:5].lower() == "data:":
         (mime_type, data), url = _split_data_url(located), None
     if text is None and title and mime_type in _VAGUE_MIME_TYPES:
         mime_type = _portable_types().guess_type(title)[0] or mime_type
@@ -105,7 +106,7 @@ def _read_source(block: Json) -> Source:
 
 @cache
 def _portable_types() -> mimetypes.MimeTypes:
-    """Python's own table. The machine's would make a request depend on the worker."""
+    """Return Python's own table, since the machine's would make a request depend on the worker."""
     return mimetypes.MimeTypes()
 
 

@@ -30,7 +30,8 @@ class Report:
     def mended_surrogates(self) -> None:
         """Name the messages at fault. Looking only after the fact keeps clean histories fast."""
         for position, message in enumerate(self._messages):
-            if mend_surrogates(fields := dict(message)) != fields:
+            fields = dict(message)
+            if mend_surrogates(fields) != fields:
                 self.repair(position, "holds half a surrogate pair", "it is replaced")
 
     def note(self, category: type[DeepSeekWarning], text: str) -> None:

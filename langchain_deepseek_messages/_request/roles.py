@@ -95,7 +95,7 @@ def read_openai_call(call: Mapping[str, Any]) -> Json:
 
 
 def _read_arguments(text: str) -> Json | None:
-    """Unlike a reply's, these may hold half a surrogate pair, which is replaced later."""
+    """Parse past arguments. Unlike a reply's, they may hold half a surrogate pair."""
     try:
         arguments: Json = json.loads(text)
         return arguments if parse_arguments(encode(arguments).decode()) is not None else None

@@ -2,6 +2,8 @@
 
 from typing import Any, get_args
 
+from langchain_core.messages import BaseMessage
+
 from .._config.settings import SystemUpdates
 from .._wire.json import Json
 from ..errors import InvalidRequestError, SettingsWarning
@@ -36,45 +38,44 @@ class PromptLog:
         self._mode = mode
         self._report = report
         self._in_force: list[str] = []
-        self._run: list[tuple[int, str, SystemUpdates | None]] = []
         self._placed = ""
 
-    def add(self, message: Any, position: int) -> None:
-        own_mode = message.additional_kwargs.get(MODE_KEY)
-        if own_mode not in (None, *get_args(SystemUpdates)):
-            raise InvalidRequestError(
-                f'messages[{position}]: {MODE_KEY} must be "replace" or "append".'
-            )
-        if text := system_text(message.content, position):
-            self._run.append((position, text, own_mode))
-
-    def end_run(self, *, leading: bool) -> None:
-        """Apply the adjacent system messages that were added, as one update."""
-        if not self._run:
-            return
+    def apply(self, run: list[tuple[int, BaseMessage]], *, leading: bool) -> None:
+        """Apply adjacent system messages as one update."""
         before, may_replace, superseding = self._in_force, not leading, None
         parts = list(before)
-        for position, text, own_mode in self._run:
+        for position, message in run:
+            own_mode, text = _own_mode(message, position), system_text(message.content, position)
+            if not text:
+                continue
             mode = own_mode or self._mode or "replace"
             if own_mode == "replace" or (mode == "replace" and may_replace):
                 parts, may_replace = [], False
                 superseding = None if own_mode or self._mode else position
             if leading or mode == "replace" or not _is_in(text, parts):
                 parts.append(text)
-        self._in_force, self._run = parts, []
+        self._in_force = parts
         if superseding is not None and before and _joined(before) != _joined(parts):
             self._report.note(SettingsWarning, _superseded(superseding))
-        if leading:
-            self.place(0)
 
     def place(self, after_turns: int) -> None:
-        if self._in_history and (snapshot := _joined(self._in_force)) != self._placed:
+        snapshot = _joined(self._in_force)
+        if (self._in_history or not after_turns) and snapshot != self._placed:
             self._snapshots[after_turns] = self._placed = snapshot
 
     def snapshots(self) -> dict[int, str]:
         latest = _joined(self._in_force)
         # An update with no turn to follow goes to the top, where older snapshots would beat it.
         return self._snapshots if latest == self._placed else {0: latest}
+
+
+def _own_mode(message: BaseMessage, position: int) -> SystemUpdates | None:
+    mode: SystemUpdates | None = message.additional_kwargs.get(MODE_KEY)
+    if mode not in (None, *get_args(SystemUpdates)):
+        raise InvalidRequestError(
+            f'messages[{position}]: {MODE_KEY} must be "replace" or "append".'
+        )
+    return mode
 
 
 def _joined(parts: list[str]) -> str:
@@ -110,7 +111,8 @@ class ToolLog:
             if kind == "tool_addition":
                 self._add(self._name(block, position), position)
             elif kind == "tool_removal":
-                self._removed.add(name := self._name(block, position))
+                name = self._name(block, position)
+                self._removed.add(name)
                 self._unplaced.pop(name, None)
                 self._placed.pop(name, None)
 

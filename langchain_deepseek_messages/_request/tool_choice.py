@@ -43,8 +43,10 @@ def read_tool_choice(choice: Any, declared: Sequence[str]) -> ToolChoice:
             return _choose(_KEYWORDS[word.strip().lower()], declared, declared)
         case {"allowed_tools": {"tools": list(tools)} as options} | (
             {"type": "allowed_tools", "tools": list(tools)} as options
-        ) if (word := str(options.get("mode", "auto")).lower()) in _KEYWORDS:
-            return _choose(_KEYWORDS[word], [_name(tool) for tool in tools], declared)
+        ):
+            word = str(options.get("mode", "auto")).lower()
+            if word in _KEYWORDS:
+                return _choose(_KEYWORDS[word], [_name(tool) for tool in tools], declared)
     return _choose("forced", [_name(choice)], declared)
 
 

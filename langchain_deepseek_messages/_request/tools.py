@@ -42,7 +42,7 @@ def normalize_tools(tools: Iterable[Any] | None) -> Tools:
 
 
 def _untitled(value: Any) -> Any:
-    """A class and its JSON Schema are one tool, though only the schema titles its fields."""
+    """Copy a tool without titles, which a JSON Schema has and the class that it is of has not."""
     if not isinstance(value, dict):
         return list(map(_untitled, value)) if isinstance(value, list) else value
     return {

@@ -1,15 +1,16 @@
 """Writes a growing reply as LangChain chunks, whose sum is the finished message."""
 
 from time import monotonic
-from typing import Any
+from typing import Any, assert_never
 
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
 from .._wire.json import Json
 from .._wire.web import standard_block, standard_citation
-from .message import Answer, opening_metadata
-from .reply import Block, Listener, Reply
+from .message import CallResult, opening_metadata
+from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
+from .reply import Listener, ModelReply
 
 # LangChain completes unfinished JSON when it adds chunks, and would run a cut call. After any
 # prefix, inside a string or not, this leaves a mismatched bracket, on which its parser gives up.
@@ -21,11 +22,11 @@ _JOIN_SECONDS = 0.02
 
 
 class ChunkWriter(Listener):
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, result: CallResult) -> None:
         self._ready: list[ChatGenerationChunk] = []
-        self._answer = answer
-        self._as_blocks = answer.as_blocks
-        self._held_call: Block | None = None
+        self._result = result
+        self._as_blocks = result.as_blocks
+        self._held_call: ToolCallPart | None = None
         self._held = ""
         self._released_at = 0.0
 
@@ -33,43 +34,44 @@ class ChunkWriter(Listener):
         ready, self._ready = self._ready, []
         return ready
 
-    def began(self, reply: Reply) -> None:
+    def began(self, reply: ModelReply) -> None:
         if self.written:  # a follow-up: the message keeps its id
             return
-        self._opening = opening_metadata(reply, self._answer.model)
+        self._opening = opening_metadata(reply, self._result.model)
         # Copying these two costs a fraction of validating new ones for every token.
         self._blank_message = AIMessageChunk(content="", id=reply.id or None)
         self._blank_chunk = ChatGenerationChunk(message=self._blank_message)
 
-    def opened(self, block: Block) -> None:
+    def opened(self, call: ToolCallPart) -> None:
         self.release()
-        self._write_fragment(block, "", id=block.id, name=block.name)
+        self._write_fragment(call, "", id=call.id, name=call.name)
 
-    def grew(self, block: Block, text: str) -> None:
-        if block.kind == "text":
+    def grew(self, part: Part, text: str) -> None:
+        if isinstance(part, TextPart):
+            block = {"type": "text", "text": text, "index": part.index}
+            self._write([block] if self._as_blocks else text, {}, text)
+        elif isinstance(part, ThinkingPart):
             if self._as_blocks:
-                self._write([{"type": "text", "text": text, "index": block.index}], {}, text)
-            else:
-                self._write(text, {}, text)
-        elif block.kind == "thinking":
-            if self._as_blocks:
-                self._write([{"type": "reasoning", "reasoning": text, "index": block.index}], {})
+                self._write([{"type": "reasoning", "reasoning": text, "index": part.index}], {})
             else:
                 self._write("", {"reasoning_content": text})
-        elif block.kind == "tool_use":
-            self._hold(block, text)
+        elif isinstance(part, ToolCallPart):
+            self._hold(part, text)
+        elif not isinstance(part, WebPart):  # which is written whole, when it closes
+            assert_never(part)
 
-    def closed(self, block: Block) -> None:
+    def closed(self, part: Part) -> None:
         self.release()
-        if block.kind in ("server_tool_use", "server_tool_result"):
-            self._write([{**standard_block(block.wire), "index": block.index}], {})
-        elif block.citations and block.parts and self._as_blocks:
+        if isinstance(part, WebPart):
+            self._write([{**standard_block(part.wire), "index": part.index}], {})
+        elif isinstance(part, TextPart) and part.citations and part.pieces and self._as_blocks:
             # All at once: events v3 keeps only the last batch.
-            cited = [standard_citation(citation) for citation in block.citations]
-            block_end = {"type": "text", "text": "", "annotations": cited, "index": block.index}
-            self._write([block_end], {})
+            cited = [standard_citation(citation) for citation in part.citations]
+            self._write(
+                [{"type": "text", "text": "", "annotations": cited, "index": part.index}], {}
+            )
 
-    def rejected(self, call: Block) -> None:
+    def rejected(self, call: ToolCallPart) -> None:
         self._write_fragment(call, SEAL)
 
     def release(self) -> None:
@@ -79,11 +81,11 @@ class ChunkWriter(Listener):
             self._held_call, self._held, self._released_at = None, "", monotonic()
 
     def finish(self) -> None:
-        fields = self._answer.closing_fields()
+        fields = self._result.closing_fields()
         fields["response_metadata"] |= self._metadata()
         self._write_message([] if self._as_blocks else "", chunk_position="last", **fields)
 
-    def _hold(self, call: Block, fragment: str) -> None:
+    def _hold(self, call: ToolCallPart, fragment: str) -> None:
         if call is not self._held_call:
             self.release()
             self._held_call = call
@@ -91,7 +93,7 @@ class ChunkWriter(Listener):
         if len(self._held) >= _JOIN_CHARACTERS or monotonic() - self._released_at > _JOIN_SECONDS:
             self.release()
 
-    def _write_fragment(self, call: Block, arguments: str, **identity: str) -> None:
+    def _write_fragment(self, call: ToolCallPart, arguments: str, **identity: str) -> None:
         fragment = {"type": "tool_call_chunk", "args": arguments, "index": call.index, **identity}
         self._write_message(
             [fragment] if self._as_blocks else "",

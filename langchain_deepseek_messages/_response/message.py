@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from langchain_core.messages import AIMessage
 
@@ -11,7 +11,8 @@ from .._wire.json import Json
 from .._wire.web import standard_block, standard_citation
 from ..errors import ReplyWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, build_envelope
-from .reply import Block, Reply
+from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
+from .reply import ModelReply
 from .usage import sum_usage, usage_metadata
 
 PROVIDER = "deepseek"
@@ -27,25 +28,25 @@ _FINISH_REASONS = {
 _CLOSING_DSML_TAG = re.compile(r"</\s*[|｜]+\s*DSML\s*[|｜]+[\w ]*>\s*$")
 
 
-def opening_metadata(reply: Reply, model: str) -> Json:
+def opening_metadata(reply: ModelReply, model: str) -> Json:
     return {"model_provider": PROVIDER, "model_name": reply.model or model}
 
 
-class Answer:
+class CallResult:
     """Everything that a call has received: one reply, or more when a tool call was forced."""
 
     def __init__(self, model: str, *, as_blocks: bool) -> None:
         self.model = model
         self.as_blocks = as_blocks
-        self.replies: list[Reply] = []
-        self.private_replies: list[Reply] = []  # paid for, but not shown
+        self.replies: list[ModelReply] = []
+        self.private_replies: list[ModelReply] = []  # paid for, but not shown
 
     @property
-    def blocks(self) -> list[Block]:
-        return [block for reply in self.replies for block in reply.blocks]
+    def parts(self) -> list[Part]:
+        return [part for reply in self.replies for part in reply.parts]
 
     def closing_fields(self) -> dict[str, Any]:
-        """The message fields that are known only at the end, and must appear only once."""
+        """Return the fields that are known only at the end, and must appear only once."""
         last = self.replies[-1]
         usage = sum_usage(reply.usage for reply in self.replies + self.private_replies)
         metadata = {
@@ -61,7 +62,7 @@ class Answer:
             metadata["request_id"] = last.request_id
         if self.as_blocks:
             metadata["output_version"] = "v1"
-        envelope = build_envelope(self.model, [_replay_block(block) for block in self.blocks])
+        envelope = build_envelope(self.model, [_replay_block(part) for part in self.parts])
         return {
             "additional_kwargs": {ENVELOPE_KEY: envelope},
             "response_metadata": metadata,
@@ -69,26 +70,27 @@ class Answer:
         }
 
     def to_message(self) -> AIMessage:
-        blocks, first = self.blocks, self.replies[0]
+        parts, first = self.parts, self.replies[0]
         fields = self.closing_fields()
         fields["response_metadata"] |= opening_metadata(first, self.model)
-        if not self.as_blocks and (reasoning := _joined(blocks, "thinking")):
+        reasoning = "" if self.as_blocks else _joined(parts, ThinkingPart)
+        if reasoning:
             fields["additional_kwargs"]["reasoning_content"] = reasoning
-        calls = [_standard_call(block) for block in blocks if block.kind == "tool_use"]
+        calls = [_standard_call(part) for part in parts if isinstance(part, ToolCallPart)]
         return AIMessage(
-            content=self._content(blocks),
+            content=self._content(parts),
             id=first.id or None,
             tool_calls=[call for call in calls if call["type"] == "tool_call"],
             invalid_tool_calls=[call for call in calls if call["type"] != "tool_call"],
             **fields,
         )
 
-    def _content(self, blocks: list[Block]) -> str | list[Any]:
+    def _content(self, parts: list[Part]) -> str | list[Any]:
         if self.as_blocks:
-            return [standard for block in blocks if (standard := _standard(block))]
-        text = _joined(blocks, "text")
+            return list(filter(None, map(_standard, parts)))
+        text = _joined(parts, TextPart)
         # Web blocks that nobody asked for still have to be kept.
-        web = [standard_block(block.wire) for block in blocks if block.kind.startswith("server")]
+        web = [standard_block(part.wire) for part in parts if isinstance(part, WebPart)]
         return [*web, text] if web else text
 
     def warn_of_gaps(self) -> None:
@@ -96,42 +98,49 @@ class Answer:
             warn(problem, ReplyWarning)
 
 
-def _joined(blocks: Sequence[Block], kind: str) -> str:
-    return "".join(block.text for block in blocks if block.kind == kind)
+def _joined(parts: Sequence[Part], kind: type[TextPart | ThinkingPart]) -> str:
+    return "".join(part.text for part in parts if isinstance(part, kind))
 
 
-def _replay_block(block: Block) -> ReplayBlock:
-    if block.kind not in ("thinking", "text"):
-        return {"kind": block.kind, "id": block.id}
-    entry: ReplayBlock = {"kind": block.kind, "length": sum(map(len, block.parts))}
-    if block.signature is not None:
-        entry["signature"] = block.signature
-    return entry
+def _replay_block(part: Part) -> ReplayBlock:
+    match part:
+        case TextPart():
+            return {"kind": "text", "length": len(part.text)}
+        case ThinkingPart(signature=str(signature)):
+            return {"kind": "thinking", "length": len(part.text), "signature": signature}
+        case ThinkingPart():
+            return {"kind": "thinking", "length": len(part.text)}
+        case ToolCallPart():
+            return {"kind": "tool_use", "id": part.id}
+        case WebPart():
+            return {"kind": part.kind, "id": part.id}
+    assert_never(part)
 
 
-def _standard(block: Block) -> Json | None:
-    if block.kind == "tool_use":
-        return _standard_call(block)
-    if block.kind not in ("thinking", "text"):
-        return standard_block(block.wire)
-    if not block.parts:
-        return None
-    if block.kind == "thinking":
-        return {"type": "reasoning", "reasoning": block.text}
-    text: Json = {"type": "text", "text": block.text}
-    if block.citations:
-        text["annotations"] = [standard_citation(citation) for citation in block.citations]
-    return text
+def _standard(part: Part) -> Json | None:
+    """Return a part as LangChain's standard block, unless it is empty."""
+    match part:
+        case TextPart():
+            cited = [standard_citation(citation) for citation in part.citations]
+            text = {"type": "text", "text": part.text, **({"annotations": cited} if cited else {})}
+            return text if part.pieces else None
+        case ThinkingPart():
+            return {"type": "reasoning", "reasoning": part.text} if part.pieces else None
+        case ToolCallPart():
+            return _standard_call(part)
+        case WebPart():
+            return standard_block(part.wire)
+    assert_never(part)
 
 
-def _standard_call(call: Block) -> Json:
+def _standard_call(call: ToolCallPart) -> Json:
     identity = {"id": call.id, "name": call.name}
     if call.error:
         return {"type": "invalid_tool_call", **identity, "args": call.text, "error": call.error}
     return {"type": "tool_call", **identity, "args": call.arguments}
 
 
-def _gaps(replies: Sequence[Reply]) -> list[str]:
+def _gaps(replies: Sequence[ModelReply]) -> list[str]:
     last = replies[-1]
     gaps = [
         f"A call to {call.name[:128]!r} is in invalid_tool_calls and will not run. {call.error}"
@@ -144,12 +153,12 @@ def _gaps(replies: Sequence[Reply]) -> list[str]:
         for reply in replies
         for kind in dict.fromkeys(reply.skipped_types)
     ]
-    if last.stop_reason == "max_tokens" and all(block.kind == "thinking" for block in last.blocks):
+    if last.stop_reason == "max_tokens" and all(isinstance(p, ThinkingPart) for p in last.parts):
         gaps.append(
             "Thinking used up max_tokens, so the reply has no answer. Raise max_tokens, lower "
             "reasoning_effort, or set thinking=False."
         )
-    if not last.calls and _CLOSING_DSML_TAG.search(_joined(last.blocks, "text")[-200:]):
+    if not last.calls and _CLOSING_DSML_TAG.search(_joined(last.parts, TextPart)[-200:]):
         gaps.append(
             "The reply ends with DSML tool-call markup as text, which is never run. This server "
             'does not seem to parse tool calls: try tool_mode="prompt".'

@@ -1,10 +1,10 @@
 """The reply to one request, as it is assembled."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import Literal
 
 from .._wire.json import Json, parse_arguments
-from ..replay import BlockKind
+from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})
 _WHOLE_CALLS = frozenset({"end_turn", "tool_use"})
@@ -13,25 +13,6 @@ CUT = "The call was cut off before its arguments were complete."
 MALFORMED = "The call's arguments are not a JSON object."
 NOT_ALLOWED = "The call is to a tool that was not allowed."
 _REFUSED = "The reply was refused by moderation."
-
-
-@dataclass(slots=True, eq=False)
-class Block:
-    kind: BlockKind
-    index: int
-    parts: list[str] = field(default_factory=list)  # text, thinking, or argument fragments
-    id: str = ""
-    name: str = ""
-    signature: str | None = None
-    citations: list[Json] = field(default_factory=list)
-    wire: Json = field(default_factory=dict)  # a server tool's block, as it came
-    arguments: Json = field(default_factory=dict)
-    error: str | None = None  # why a call must not run
-    blocks_at_close: int | None = None  # how many the reply had when this one closed
-
-    @property
-    def text(self) -> str:
-        return "".join(self.parts)
 
 
 class Listener:
@@ -45,20 +26,20 @@ class Listener:
         return ()
 
     def release(self) -> None: ...
-    def began(self, reply: "Reply") -> None: ...
-    def opened(self, block: Block) -> None: ...
-    def grew(self, block: Block, text: str) -> None: ...
-    def closed(self, block: Block) -> None: ...
-    def rejected(self, call: Block) -> None: ...
+    def began(self, reply: "ModelReply") -> None: ...
+    def opened(self, call: ToolCallPart) -> None: ...
+    def grew(self, part: Part, text: str) -> None: ...
+    def closed(self, part: Part) -> None: ...
+    def rejected(self, call: ToolCallPart) -> None: ...
 
 
-class Reply:
-    """Collects blocks, and decides which of the calls may run.
+class ModelReply:
+    """Collects parts, and decides which of the calls may run.
 
     Args:
         listener: Is told of each change.
-        first_index: The index of the first block. A follow-up continues an earlier reply's.
-        names: The callers' own names for tools, by the name that was sent.
+        first_index: The index of the first part. A follow-up continues an earlier reply's.
+        names: The caller's own names for tools, by the name that was sent.
         allowed: The sent names that may be called, or None to leave that to the caller.
     """
 
@@ -72,7 +53,7 @@ class Reply:
         self.id = ""
         self.model = ""
         self.request_id: str | None = None
-        self.blocks: list[Block] = []
+        self.parts: list[Part] = []
         self.usage: Json = {}
         self.stop_reason: str | None = None
         self.details: Json = {}
@@ -83,46 +64,64 @@ class Reply:
         self._allowed = allowed
 
     @property
-    def calls(self) -> list[Block]:
-        return [block for block in self.blocks if block.kind == "tool_use"]
+    def calls(self) -> list[ToolCallPart]:
+        return [part for part in self.parts if isinstance(part, ToolCallPart)]
+
+    @property
+    def _next_index(self) -> int:
+        return self._first_index + len(self.parts)
 
     def begin(self, message_id: str, model: str) -> None:
         self.id, self.model = message_id, model
         self._listener.began(self)
 
-    def open(self, kind: BlockKind) -> Block:
-        self.blocks.append(block := Block(kind, self._first_index + len(self.blocks)))
-        return block
+    def open_text(self) -> TextPart:
+        self.parts.append(part := TextPart(self._next_index))
+        return part
 
-    def open_call(self, call_id: str, name: str) -> Block:
-        call = self.open("tool_use")
-        call.id, call.name = call_id, self._names.get(name, name)
+    def open_thinking(self) -> ThinkingPart:
+        self.parts.append(part := ThinkingPart(self._next_index))
+        return part
+
+    def open_web(
+        self, kind: Literal["server_tool_use", "server_tool_result"], call_id: str, wire: Json
+    ) -> WebPart:
+        self.parts.append(part := WebPart(self._next_index, kind=kind, id=call_id, wire=wire))
+        return part
+
+    def open_call(self, call_id: str, name: str) -> ToolCallPart:
+        call = ToolCallPart(self._next_index, id=call_id, name=self._names.get(name, name))
         if self._allowed is not None and name not in self._allowed:
             call.error = NOT_ALLOWED
+        self.parts.append(call)
         self._listener.opened(call)
         return call
 
-    def append(self, block: Block, text: str) -> None:
-        block.parts.append(text)
-        self._listener.grew(block, text)
+    def append(self, part: Part, text: str) -> None:
+        part.pieces.append(text)
+        self._listener.grew(part, text)
 
-    def close(self, block: Block) -> None:
-        block.blocks_at_close = len(self.blocks)
-        self._listener.closed(block)
+    def close(self, part: Part) -> None:
+        if isinstance(part, ToolCallPart):
+            part.parts_at_close = len(self.parts)
+        self._listener.closed(part)
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
         self._listener.release()
-        ended_well = self.stop_reason in _WHOLE_CALLS
         for call in self.calls:
-            # No fragments means no arguments only if the model ended well or moved on.
-            moved_on = call.blocks_at_close not in (None, len(self.blocks))
-            arguments = parse_arguments(call.text or ("{}" if ended_well or moved_on else ""))
-            if arguments is None:
-                call.error = call.error or (MALFORMED if ended_well else CUT)
-            else:
-                call.arguments = arguments
-            if self.stop_reason == "refusal":  # which can come after the whole answer
-                call.error = _REFUSED
+            self._judge(call)
             if call.error:
                 self._listener.rejected(call)
+
+    def _judge(self, call: ToolCallPart) -> None:
+        ended_well = self.stop_reason in _WHOLE_CALLS
+        # No fragments means no arguments only if the model ended well or moved on.
+        moved_on = call.parts_at_close not in (None, len(self.parts))
+        arguments = parse_arguments(call.text or ("{}" if ended_well or moved_on else ""))
+        if arguments is None:
+            call.error = call.error or (MALFORMED if ended_well else CUT)
+        else:
+            call.arguments = arguments
+        if self.stop_reason == "refusal":  # which can come after the whole answer
+            call.error = _REFUSED

@@ -56,6 +56,7 @@ def usage_metadata(usage: Json) -> UsageMetadata:
         "total_tokens": total_input + output,
         "input_token_details": {"cache_read": cache_read, "cache_creation": cache_creation},
     }
-    if (thinking := usage.get("output_tokens_details", {}).get("thinking_tokens")) is not None:
+    thinking = usage.get("output_tokens_details", {}).get("thinking_tokens")
+    if thinking is not None:
         metadata["output_token_details"] = {"reasoning": thinking}
     return metadata

@@ -97,7 +97,8 @@ class Collector:
             raise StructuredOutputError(problem, **context) from cause
 
     def _add_fragment(self, fragment: ToolCallChunk) -> None:
-        self._length += len(text := fragment["args"] or "")
+        text = fragment["args"] or ""
+        self._length += len(text)
         if self._call_index is None and fragment["name"] == self._target.tool["name"]:
             self._call_index = fragment["index"]
         if fragment["index"] == self._call_index:

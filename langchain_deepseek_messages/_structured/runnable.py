@@ -12,7 +12,10 @@ from .target import Target
 
 
 class StructuredOutput(Runnable[LanguageModelInput, Any]):
-    """Not `model | parser`: there, a missing answer could not become a `parsing_error`."""
+    """Calls the model, and parses its answer.
+
+    It is not `model | parser`, in which a missing answer could not become a `parsing_error`.
+    """
 
     def __init__(
         self, model: Runnable[LanguageModelInput, AIMessage], target: Target, *, include_raw: bool

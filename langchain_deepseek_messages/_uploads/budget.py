@@ -18,10 +18,12 @@ def count_over_budget(sizes: Sequence[int], policy: AttachmentPolicy, *, inline:
 
 
 def _excess(weights: Sequence[int], limit: int, step: int) -> int:
-    """Whole steps are dropped, so the prompt's start changes once a step and not once a turn."""
+    """Count the oldest to drop, in whole steps, so that the prompt changes only once a step."""
     over = sum(weights) - limit
     if over <= 0:
         return 0
     count = bisect_left(list(accumulate(weights)), -(-over // step) * step) + 1
     # Rounding up must not take the newest image, which is the one being asked about.
-    return min(count, len(weights) - (weights[-1] <= limit))
+    newest_fits = weights[-1] <= limit
+    keep = 1 if newest_fits else 0
+    return min(count, len(weights) - keep)

@@ -74,7 +74,8 @@ def payload_of(attachment: Attachment, policy: AttachmentPolicy) -> Payload:
         else (policy.document_purpose, attachment.source.mime_type, attachment.source.title),
         policy.max_source_bytes,
     )
-    if (payload := _payloads.get(key)) is None:
+    payload = _payloads.get(key)
+    if payload is None:
         payload = (
             _process_image(attachment, policy)[0] if is_image else _document(attachment, policy)
         )
@@ -130,7 +131,8 @@ def _document_extension(data: bytes, document: Attachment) -> str:
 
 
 def _check_size(attachment: Attachment, size: int, limit: int | None) -> None:
-    if size > (limit := limit or _MAX_PARSED_BYTES):
+    limit = limit or _MAX_PARSED_BYTES
+    if size > limit:
         raise UnsupportedContentError(f"{attachment.label} is over the limit of {limit:,} bytes.")
 
 

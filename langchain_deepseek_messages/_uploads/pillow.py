@@ -68,7 +68,8 @@ def _shrink(image: Image.Image, policy: AttachmentPolicy, *, lossless: bool) -> 
         scaled = image.resize(size, Image.Resampling.LANCZOS)
         scaled.info = {}  # a colour profile or comment can outweigh the picture
         for kind in ("png", "jpeg") if lossless else ("jpeg",):  # PNG keeps small print sharp
-            if len(data := _encode(scaled, kind)) <= policy.max_image_bytes:
+            data = _encode(scaled, kind)
+            if len(data) <= policy.max_image_bytes:
                 return data, kind
         scale, lossless = scale * _SHRINK, False
 

@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Mapping, Sequence
 
-from .._request.content import text_block
 from .._request.media import Attachment
 from .._request.report import Report
+from .._wire.blocks import text_block
 from .._wire.json import Json
 from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning, UnsupportedContentError
@@ -17,8 +17,8 @@ _TEXT_ONLY = "[Image omitted: this model reads text only.]"
 _OVER_BUDGET = "[Image omitted: the conversation holds more images than a request can carry.]"
 
 
-class Plan:
-    """Building a plan, and its inline blocks, is slow work that must stay off the event loop."""
+class AttachmentPlan:
+    """A request's attachments, checked and converted. This is slow: keep it off the event loop."""
 
     def __init__(
         self, attachments: Sequence[Attachment], policy: AttachmentPolicy, *, reads_images: bool
@@ -38,7 +38,8 @@ class Plan:
                 f"{self.documents[MAX_DOCUMENTS].label} is past DeepSeek's limit of "
                 f"{MAX_DOCUMENTS} documents in a request. Remove older ones from the history."
             )
-        if not self._policy.upload and (to_upload := self.to_upload(self.documents)):
+        to_upload = self.to_upload(self.documents)
+        if to_upload and not self._policy.upload:
             raise UnsupportedContentError(
                 f"{next(iter(to_upload.values())).label} can only be sent by upload, which the "
                 "attachments policy turns off. Pass its text instead."
@@ -60,7 +61,7 @@ class Plan:
         left_out = self.images[: len(self.images) - len(kept)]
         if left_out:
             report.note(AttachmentWarning, self._explain(left_out))
-        placeholder = text_block(_OVER_BUDGET if self._reads_images else _TEXT_ONLY)
+        placeholder: Json = {**text_block(_OVER_BUDGET if self._reads_images else _TEXT_ONLY)}
         blocks = dict.fromkeys(left_out, placeholder)
         for image in kept:
             if image in self.payloads and self.payloads[image].lost_frames:

@@ -41,7 +41,8 @@ class Records:
     def find(self, payloads: Sequence[Payload]) -> Flow[dict[Payload, str]]:
         """Return the ids that are not yet due for a refresh."""
         keys = [self.key(payload) for payload in payloads]
-        if (store := self._policy.store) is None:
+        store = self._policy.store
+        if store is None:
             records = [_process_records.get(key) for key in keys]
         else:
             records = (yield from _use(store, "mget", keys)) or []
@@ -51,7 +52,8 @@ class Records:
     def remember(self, payload: Payload, file_id: str, uploaded_at: float) -> Flow[None]:
         fields = {"file_id": file_id, "uploaded_at": uploaded_at, "lifetime": self._policy.lifetime}
         record = to_json({"version": _VERSION, **fields})
-        if (store := self._policy.store) is None:
+        store = self._policy.store
+        if store is None:
             _process_records.put(self.key(payload), record)
         else:
             yield from _use(store, "mset", [(self.key(payload), record)])
@@ -60,14 +62,15 @@ class Records:
         """Drop these ids, unless another call has already replaced them."""
         current = yield from self.find(list(stale))
         keys = [self.key(payload) for payload in current if current[payload] == stale[payload]]
-        if (store := self._policy.store) is None:
+        store = self._policy.store
+        if store is None:
             for key in keys:
                 _process_records.put(key, None)
         else:
             yield from _use(store, "mdelete", keys)
 
     def _usable_id(self, record: bytes | None) -> str | None:
-        """A damaged record, or one of a later version, is just a miss."""
+        """Return a record's id while it is fresh. A damaged or newer record is just a miss."""
         with suppress(TypeError, ValueError):
             match record and from_json(record):
                 case {"version": 1, "file_id": str(file_id), "uploaded_at": at, "lifetime": life}:
@@ -77,7 +80,7 @@ class Records:
 
 
 def _use(store: BaseStore[str, bytes], method: str, argument: object) -> Flow[Any]:
-    """A store that is down costs an upload, not the call."""
+    """Call a method of the store. If it is down, that costs an upload and not the call."""
     try:
         twin = getattr(store, f"a{method}")
         return (yield from Invoke(getattr(store, method), argument, async_twin=twin))

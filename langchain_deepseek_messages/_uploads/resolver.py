@@ -1,11 +1,9 @@
 """Turns a request's attachments into wire blocks: by upload where it works, or else inline."""
 
-import re
 import time
 from collections.abc import Sequence
 from functools import partial
 
-from .._http.failures import TRUNCATED
 from .._http.steps import Flow, Invoke
 from .._request.media import Attachment
 from .._request.report import Report
@@ -13,12 +11,11 @@ from .._support.recent import Recent
 from .._wire.json import Json
 from ..attachments._files import FilesApi
 from ..attachments._policy import AttachmentPolicy
-from ..errors import AttachmentWarning, DeepSeekError, RateLimitError
-from .plan import Plan
+from ..errors import AttachmentWarning, DeepSeekError, InvalidRequestError, RateLimitError
+from .plan import AttachmentPlan
 from .records import scope_of
 from .uploader import Uploader
 
-_STALE_ID = re.compile("file_ids do not exist|file data not found for file_id|invalid file_id")
 _NO_ROUTE_STATUSES = (403, 404, 405, 501)
 _NO_ROUTE_SECONDS = 3600
 
@@ -38,8 +35,8 @@ class Resolver:
     def resolve(
         self, attachments: Sequence[Attachment], report: Report
     ) -> Flow[dict[Attachment, Json]]:
-        plan: Plan = yield from Invoke(
-            partial(Plan, attachments, self._policy, reads_images=self._reads_images)
+        plan: AttachmentPlan = yield from Invoke(
+            partial(AttachmentPlan, attachments, self._policy, reads_images=self._reads_images)
         )
         plan.check_documents()
         images = [] if self._inline else plan.kept_images(inline=False)
@@ -52,19 +49,17 @@ class Resolver:
         self._cited = cited_file_ids(blocks)
         return blocks
 
-    def forget_stale(self, error: DeepSeekError) -> Flow[bool]:
+    def forget_stale(self, error: InvalidRequestError) -> Flow[bool]:
         """If the error is about ids of ours, drop them and return True."""
-        message = str(error)
-        if not _STALE_ID.search(message):
+        if error.stale_file_ids is None:
             return False
-        named = self._cited.intersection(re.findall(r"[\w-]+", message))
-        suspects = self._cited if TRUNCATED in message else named or self._cited
+        suspects = self._cited.intersection(error.stale_file_ids) or self._cited
         stale = suspects.intersection(self._uploader.ids.values())
         if stale:
             yield from self._uploader.forget(stale)
         return bool(stale)
 
-    def _upload_documents(self, plan: Plan) -> Flow[None]:
+    def _upload_documents(self, plan: AttachmentPlan) -> Flow[None]:
         try:
             wanted = plan.to_upload(plan.documents)
             yield from self._uploader.upload(wanted, self._policy.document_timeout)
@@ -80,7 +75,9 @@ class Resolver:
             error.is_retryable = isinstance(cause, RateLimitError)
             raise error from cause
 
-    def _upload_images(self, plan: Plan, images: list[Attachment], report: Report) -> Flow[None]:
+    def _upload_images(
+        self, plan: AttachmentPlan, images: list[Attachment], report: Report
+    ) -> Flow[None]:
         try:
             yield from self._uploader.upload(plan.to_upload(images), self._policy.image_timeout)
         except DeepSeekError as error:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from .._http.jobs import Job, Start, WaitForAny, board, share
+from .._http.jobs import Done, Failed, Job, Outcome, Start, WaitForAny, board, share
 from .._http.steps import Flow, Invoke
 from .._request.media import Attachment
 from .._support.recent import Recent
@@ -59,7 +59,7 @@ class Uploader:
     def _upload_missing(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
         queue = deque(payload for payload in wanted if payload not in self.ids)
         running: dict[Job, Payload] = {}
-        failure: Exception | None = None
+        failure: BaseException | None = None
         try:
             # After a failure nothing more starts, but what has started may finish and be kept.
             while running or (queue and not failure):
@@ -73,11 +73,11 @@ class Uploader:
                     continue
                 yield from WaitForAny(running)
                 for payload, outcome in _take_finished(running, seconds):
-                    if isinstance(outcome, str):
-                        self.ids[payload] = outcome
-                    elif isinstance(outcome, Exception):
-                        failure, self.failed = outcome, wanted[payload]
-                    else:  # its loop or its client is gone, so we take over
+                    if isinstance(outcome, Done):
+                        self.ids[payload] = str(outcome.result)
+                    elif isinstance(outcome, Failed):
+                        failure, self.failed = outcome.error, wanted[payload]
+                    else:  # abandoned, so we take over
                         queue.append(payload)
         finally:
             for job in running:
@@ -112,13 +112,13 @@ class Uploader:
         _room_made_at.put(scope, time.monotonic())
 
 
-def _take_finished(running: dict[Job, Payload], seconds: float) -> list[tuple[Payload, object]]:
+def _take_finished(running: dict[Job, Payload], seconds: float) -> list[tuple[Payload, Outcome]]:
     finished = []
     for job in list(running):
         if job.outcome.done():
             outcome = job.outcome.result()
         elif time.monotonic() >= job.deadline:
-            outcome = RequestTimeoutError(f"The upload took more than {seconds:g} s.")
+            outcome = Failed(RequestTimeoutError(f"The upload took more than {seconds:g} s."))
         else:
             continue
         finished.append((running.pop(job), outcome))

@@ -1,5 +1,8 @@
 """Web tool blocks and citations, between the wire's shape and LangChain's. Nothing is dropped."""
 
+from typing import cast
+
+from .blocks import WebBlock
 from .json import Json
 
 RESULT_TYPES = ("web_search_tool_result", "web_fetch_tool_result")
@@ -28,15 +31,16 @@ def standard_block(wire: Json) -> Json:
     }
 
 
-def wire_block(block: Json) -> Json | None:
+def wire_block(block: Json) -> WebBlock | None:
     """Undo `standard_block`. Another provider's block gives None."""
     extras = dict(block["extras"]) if isinstance(block.get("extras"), dict) else {}
     match extras.pop("block_type", None), block:
         case "server_tool_use", {"id": str(call_id)}:
             call = {"id": call_id, "name": block.get("name"), "input": block.get("args", {})}
-            return {"type": "server_tool_use", **call, **extras}
+            return cast(WebBlock, {"type": "server_tool_use", **call, **extras})
         case kind, {"tool_call_id": str(call_id)} if kind in RESULT_TYPES:
-            return {"type": kind, "tool_use_id": call_id, "content": block.get("output"), **extras}
+            result = {"type": kind, "tool_use_id": call_id, "content": block.get("output")}
+            return cast(WebBlock, result | extras)
     return None
 
 

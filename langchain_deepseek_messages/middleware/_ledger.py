@@ -12,8 +12,9 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from typing_extensions import TypedDict
 
 from .._config.call_config import CallConfig
-from .._request.content import blocks_of, text_block
+from .._request.content import blocks_of
 from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
+from .._wire.blocks import text_block
 
 
 class Entry(TypedDict):
@@ -31,7 +32,7 @@ class Ledger(TypedDict):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CachePlan:
     system: SystemMessage | None
     messages: list[Any]
     tools: list[Any]
@@ -54,7 +55,7 @@ def plan_request(
     messages: Sequence[BaseMessage],
     tools: Mapping[str, Any],
     config: CallConfig,
-) -> Plan | None:
+) -> CachePlan | None:
     """Return the request to send instead, or None to send the one that was given."""
     if not (config.system_in_history or config.tools_in_history) or _changes_tools(system):
         return None
@@ -66,7 +67,7 @@ def plan_request(
     if has_no_turn_to_follow or not _fit_in_history(updates, messages, config):
         baseline = change = {"reply_id": "", "prompt": prompt, "tools": list(tools)}
         entries, updates = [], []
-    return Plan(
+    return CachePlan(
         SystemMessage(baseline["prompt"]) if baseline["prompt"] else None,
         _with_updates(messages, updates),
         [tools[name] for entry in (baseline, *updates) for name in entry["tools"]],
@@ -78,7 +79,7 @@ def plan_request(
 def _usable_entries(
     stored: Any, messages: Sequence[BaseMessage], tools: Mapping[str, Any], config: CallConfig
 ) -> list[Entry]:
-    """Summarization, a removed tool or another model each end a baseline."""
+    """Return the stored entries, or none after summarization, a removed tool or another model."""
     match stored:
         case {"version": 1, "model": config.model.name, "entries": list(entries)}:
             present = {message.id for message in messages}

@@ -19,7 +19,7 @@ from langgraph.types import Command
 from .._config.call_config import CallConfig
 from .._request.tools import is_deferred, normalize_tool
 from ..chat_models import ChatDeepSeekMessages
-from ._ledger import Ledger, Plan, plan_request
+from ._ledger import CachePlan, Ledger, plan_request
 
 _STATE_KEY = "deepseek_prompt_cache"
 
@@ -30,7 +30,7 @@ class _State(AgentState[Any]):
     deepseek_prompt_cache: NotRequired[Annotated[Ledger | None, PrivateStateAttr]]
 
 
-class PromptCacheMiddleware(AgentMiddleware[_State, Any, Any]):
+class PromptCacheMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     """Keeps DeepSeek's prompt cache warm when other middleware changes the prompt or adds tools.
 
     The first prompt and tools stay as they were, and each change goes out as an update inside
@@ -55,7 +55,7 @@ class PromptCacheMiddleware(AgentMiddleware[_State, Any, Any]):
         return _record(await handler(_apply(plan, request)), plan, request)
 
 
-def _plan(request: ModelRequest[Any]) -> Plan | None:
+def _plan(request: ModelRequest[Any]) -> CachePlan | None:
     config = _config(request.model, request.model_settings)
     if config is None:
         return None
@@ -80,14 +80,14 @@ def _name(tool: Any) -> str:
     return tool.name if isinstance(tool, BaseTool) else normalize_tool(tool, "A tool")["name"]
 
 
-def _apply(plan: Plan | None, request: ModelRequest[Any]) -> ModelRequest[Any]:
+def _apply(plan: CachePlan | None, request: ModelRequest[Any]) -> ModelRequest[Any]:
     if plan is None:
         return request
     return request.override(system_message=plan.system, messages=plan.messages, tools=plan.tools)
 
 
 def _record(
-    response: ModelResponse[Any], plan: Plan | None, request: ModelRequest[Any]
+    response: ModelResponse[Any], plan: CachePlan | None, request: ModelRequest[Any]
 ) -> _Response:
     ledger = plan and plan.ledger_after(response.result)
     if ledger is None or ledger == request.state.get(_STATE_KEY):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from .._request.tool_choice import ToolChoice
+from .._wire.blocks import AssistantBlock
 from .._wire.json import Json, encode
 
 REASONING_OPEN, REASONING_CLOSE = "[reasoning_content]", "[/reasoning_content]"
@@ -66,10 +67,12 @@ def describe_tools(tools: Sequence[Json], choice: ToolChoice) -> str:
     return paragraphs(["You have access to these tools:", *blocks, instructions])
 
 
-def assistant_text(blocks: Sequence[Json]) -> str:
+def assistant_text(blocks: Sequence[AssistantBlock]) -> str:
     """Write thinking, text and tool_use blocks as we ask the model to write them."""
-    reasoning = escape(paragraphs(block.get("thinking", "") for block in blocks))
-    text = escape(paragraphs(block.get("text", "") for block in blocks))
+    reasoning = escape(
+        paragraphs(block["thinking"] for block in blocks if block["type"] == "thinking")
+    )
+    text = escape(paragraphs(block["text"] for block in blocks if block["type"] == "text"))
     calls = [
         f"{CALL_OPEN}={_name_attribute(block['name'])}>{_json(block['input'])}{CALL_CLOSE}"
         for block in blocks

@@ -2,18 +2,18 @@
 
 import uuid
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 from .._request.body import with_system
-from .._request.content import Part, text_block
 from .._request.history import Conversation
 from .._request.media import Attachment
 from .._request.tool_choice import ToolChoice
 from .._request.tools import is_server_tool, wire_name
-from .._response.reply import Block, Listener, Reply
+from .._request.turns import UserBlock, UserContent, WireTurn
+from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
+from .._response.reply import Listener, ModelReply
+from .._wire.blocks import text_block
 from .._wire.json import Json
 from ..errors import InvalidRequestError
-from ..replay import BlockKind
 from . import _markup as markup
 from ._parser import Answer, Arguments, Call, Event, InvalidCall, Reasoning, ReplyParser
 
@@ -36,19 +36,20 @@ def prompt_input(conversation: Conversation, choice: ToolChoice, *, thinking: bo
     return with_system(list(_flatten(conversation.turns)), prompts, {})
 
 
-def _flatten(turns: list[Json]) -> Iterator[Json]:
+def _flatten(turns: list[WireTurn]) -> Iterator[WireTurn]:
     names: dict[str, str] = {}
     for turn in turns:
-        blocks = turn["content"]
         if turn["role"] == "assistant":
+            blocks = turn["content"]
             names = {block["id"]: block["name"] for block in blocks if block["type"] == "tool_use"}
-            content: list[Part] = [text_block(markup.assistant_text(blocks) or "(no text)")]
+            text = markup.assistant_text(blocks) or "(no text)"
+            yield {"role": "assistant", "content": [text_block(text)]}
         else:
-            content = [flat for part in blocks for flat in _user_parts(part, names)]
-        yield {"role": turn["role"], "content": content}
+            parts = [_user_parts(block, names) for block in turn["content"]]
+            yield {"role": "user", "content": [flat for part in parts for flat in part]}
 
 
-def _user_parts(part: Any, names: Mapping[str, str]) -> Iterator[Part]:
+def _user_parts(part: UserBlock, names: Mapping[str, str]) -> Iterator[UserContent]:
     if isinstance(part, Attachment):
         part.source = part.source._replace(title=markup.escape(part.source.title))
         yield part
@@ -63,7 +64,7 @@ def _user_parts(part: Any, names: Mapping[str, str]) -> Iterator[Part]:
         yield text_block(markup.RESULT_CLOSE)
 
 
-class PromptReply(Reply):
+class PromptReply(ModelReply):
     """A reply whose text goes through the parser, and comes out as ordinary blocks."""
 
     def __init__(
@@ -75,17 +76,17 @@ class PromptReply(Reply):
     ) -> None:
         super().__init__(listener, first_index, names, allowed)
         self._parser = ReplyParser(names if allowed is None else allowed)
-        self._raw_text = Block("text", -1)
-        self._current: Block | None = None
+        self._raw_text = TextPart(-1)
+        self._current: Part | None = None
 
-    def open(self, kind: BlockKind) -> Block:
-        return self._raw_text if kind == "text" else super().open(kind)
+    def open_text(self) -> TextPart:
+        return self._raw_text
 
-    def append(self, block: Block, text: str) -> None:
-        if block is self._raw_text:
+    def append(self, part: Part, text: str) -> None:
+        if part is self._raw_text:
             self._apply(self._parser.feed(text))
         else:
-            super().append(block, text)
+            super().append(part, text)
 
     def settle(self) -> None:
         if self.stop_reason or self.calls:  # else it broke, and showing more could bar a retry
@@ -96,20 +97,21 @@ class PromptReply(Reply):
         super().settle()
 
     def _reject_drafts(self) -> None:
-        """Where the backend's template opens the reasoning, only its end shows what it was."""
+        """Reject calls ahead of a `</think>`: the backend's template had opened the reasoning."""
         in_reasoning = False
-        for block in reversed(self.blocks):
-            in_reasoning = in_reasoning or (block.kind == "text" and "</think>" in block.text)
-            if in_reasoning and block.kind == "tool_use":
-                block.error = "The call was only drafted, in the model's reasoning."
+        for part in reversed(self.parts):
+            if isinstance(part, TextPart) and "</think>" in part.text:
+                in_reasoning = True
+            elif isinstance(part, ToolCallPart) and in_reasoning:
+                part.error = "The call was only drafted, in the model's reasoning."
 
     def _apply(self, events: list[Event]) -> None:
         for event in events:
             match event:
                 case Reasoning(text):
-                    super().append(self._prose("thinking"), text)
+                    super().append(self._thinking(), text)
                 case Answer(text):
-                    super().append(self._prose("text"), text)
+                    super().append(self._text(), text)
                 case Arguments(name, text):
                     self._add_arguments(self._call(name), text)
                 case Call(name):
@@ -117,22 +119,28 @@ class PromptReply(Reply):
                 case InvalidCall(name, _, error):
                     self._end_call(self._call(name), error)
 
-    def _prose(self, kind: BlockKind) -> Block:
-        if self._current is None or self._current.kind != kind:
-            self._current = super().open(kind)
+    def _thinking(self) -> ThinkingPart:
+        if not isinstance(self._current, ThinkingPart):
+            self._current = self.open_thinking()
         return self._current
 
-    def _call(self, name: str) -> Block:
-        if self._current is None or self._current.kind != "tool_use":
+    def _text(self) -> TextPart:
+        if not isinstance(self._current, TextPart):
+            self._current = super().open_text()
+        return self._current
+
+    def _call(self, name: str) -> ToolCallPart:
+        if not isinstance(self._current, ToolCallPart):
             self._current = self.open_call(f"call_{uuid.uuid4().hex[:24]}", name or "unknown")
         return self._current
 
-    def _add_arguments(self, call: Block, text: str) -> None:
-        if text := text if call.parts else text.lstrip():
+    def _add_arguments(self, call: ToolCallPart, text: str) -> None:
+        text = text if call.pieces else text.lstrip()
+        if text:
             super().append(call, text)
 
-    def _end_call(self, call: Block, error: str | None) -> None:
+    def _end_call(self, call: ToolCallPart, error: str | None) -> None:
         call.error, self._current = error, None
-        if not error and not call.parts:
+        if not error and not call.pieces:
             super().append(call, "{}")
         self.close(call)

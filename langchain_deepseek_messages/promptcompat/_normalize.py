@@ -1,6 +1,6 @@
 """From an OpenAI chat-completions request to one plain-text prompt."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -10,19 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from .._config.call_config import CallConfig
 from .._config.settings import Settings, validated
 from .._http.endpoint import OFFICIAL_BASE_URL
-from .._request.assistant import AssistantReader, AssistantTurn
-from .._request.content import ContentReader, Part, Result
-from .._request.media import Attachment
-from .._request.report import Report
-from .._request.roles import standardize, to_message
-from .._request.rounds import FAILED
-from .._request.system import system_text
 from .._request.tool_choice import ToolChoice, read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
 from .._wire.json import Json, mend_surrogates
 from ..catalog import ModelAlias
-from ..errors import InvalidRequestError, UnsupportedContentError
+from ..errors import InvalidRequestError
 from . import _markup as markup
+from ._transcript import write_turns
 
 _SAMPLING = ("max_tokens", "temperature", "top_p", "presence_penalty", "frequency_penalty", "seed")
 
@@ -93,14 +87,15 @@ def normalize_request(
     fields = validated(_Fields, given)
     config = _config(given, aliases or {})
     tools = normalize_tools(given.get("tools", given.get("functions")))
-    if len(names := client_tool_names(tools)) < len(tools):
+    names = client_tool_names(tools)
+    if len(names) < len(tools):
         raise InvalidRequestError("tools: a prompt cannot run server tools. Set `search` instead.")
     choice = read_tool_choice(given.get("tool_choice", given.get("function_call")), names)
     described = markup.describe_tools([t for t in tools if t["name"] in choice.allowed], choice)
     return StandardRequest(
         requested_model=fields.model,
         resolved_model=config.model.name,
-        final_prompt=_prompt(list(_turns(fields.messages)), described, thinking=config.thinking),
+        final_prompt=_prompt(write_turns(fields.messages), described, thinking=config.thinking),
         tool_names=choice.allowed,
         tool_choice=choice,
         thinking=config.thinking,
@@ -145,52 +140,3 @@ def _prompt(turns: list[tuple[str, str]], tools: str, *, thinking: bool) -> str:
     for role, run in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0]):
         sections.append(f"{markup.TURN_OPEN}{role}]\n{markup.paragraphs(t for _, t in run)}")
     return str(mend_surrogates(markup.paragraphs([*sections, f"{markup.TURN_OPEN}assistant]\n"])))
-
-
-def _turns(messages: list[Any]) -> Iterator[tuple[str, str]]:
-    """Yield each turn's role and text."""
-    calls: dict[str, tuple[int, str]] = {}
-    for kind, run in groupby(_items(messages), key=type):
-        items: list[Any] = list(run)
-        if kind is Result:  # the markup has no ids, so results must be in the order of the calls
-            for result in sorted(items, key=lambda item: calls.get(item.call_id, (len(calls),))[0]):
-                name = result.name or calls.get(result.call_id, (0, ""))[1]
-                texts = [FAILED if result.failed else "", *map(_text, result.parts)]
-                yield "tool", markup.result_text(name, markup.paragraphs(texts))
-        elif kind is AssistantTurn:
-            made = [call for turn in items for call in turn.calls]
-            calls = {call.id: (rank, call.name) for rank, call in enumerate(made)}
-            yield from (("assistant", _turn_text(turn)) for turn in items)
-        else:
-            yield from items
-
-
-def _items(messages: list[Any]) -> Iterator[AssistantTurn | Result | tuple[str, str]]:
-    report, content = Report(), ContentReader()
-    assistant = AssistantReader(report, lambda _: False)
-    for position, given in enumerate(messages):
-        kind, message = standardize(to_message(given, position), position)
-        if kind == "system":
-            yield "system", markup.escape(system_text(message.content, position))
-        elif kind == "ai":
-            yield assistant.read(message, position)
-        elif kind == "tool":
-            yield content.tool_result(message, position)
-        else:
-            for item in content.user_items(message.content, position):
-                yield item if isinstance(item, Result) else ("user", markup.escape(_text(item)))
-    report.warn()
-
-
-def _turn_text(turn: AssistantTurn) -> str:
-    calls = [
-        {"type": "tool_use", "name": call.name, "input": call.arguments or {}}
-        for call in turn.calls
-    ]
-    return markup.assistant_text([*turn.blocks, *calls])
-
-
-def _text(part: Part) -> str:
-    if isinstance(part, Attachment):
-        raise UnsupportedContentError(f"{part.label} cannot be carried by a plain-text prompt.")
-    return str(part["text"])

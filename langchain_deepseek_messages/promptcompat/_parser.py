@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -65,6 +66,14 @@ class InvalidCall:
 Event = Reasoning | Answer | Arguments | Call | InvalidCall
 
 
+class _NoMarker(Enum):
+    ABSENT = auto()
+    NEED_DATA = auto()  # it is too soon to say
+
+
+ABSENT, NEED_DATA = _NoMarker
+
+
 class ReplyParser:
     """Parses one reply in linear time, with the same result wherever its chunks are split.
 
@@ -109,28 +118,28 @@ class ReplyParser:
     def _start(self) -> bool:
         self._kept.append(self._take_until(_NOT_SPACE))
         marker = self._marker((*_REASONING_LABELS, *_CALL_OPENERS))
-        if marker is None:
+        if marker is NEED_DATA:
             return False
         space = self._take_kept()
-        if marker in _REASONING_LABELS:
+        if isinstance(marker, str) and marker in _REASONING_LABELS:
             self._at += len(marker)
             self._closers, self._state = (_REASONING_LABELS[marker],), self._reasoning
         else:
-            self._say("" if marker else space)
+            self._say(space if marker is ABSENT else "")
             self._state = self._answer
         return True
 
     def _reasoning(self) -> bool:
         text = self._take_until(_MARKUP_START)
         marker = self._marker(self._closers)
-        if marker:
+        if isinstance(marker, str):
             self._at += len(marker)
             self._state = self._after_markup
-        elif marker is not None:
+        elif marker is ABSENT:
             text += self._take(1)
         if text:
             self._events.append(Reasoning(text))
-        return marker is not None
+        return marker is not NEED_DATA
 
     def _after_markup(self) -> bool:
         if "\n" in self._take_until(_NOT_SPACE) and self._code.is_mid_line:
@@ -142,12 +151,12 @@ class ReplyParser:
     def _answer(self) -> bool:
         self._say(self._take_until(_MARKUP_START))
         marker = self._marker(_CALL_OPENERS)
-        if marker and not self._code.in_code():
+        if isinstance(marker, str) and not self._code.in_code():
             self._at += len(marker.partition(">")[0])
             self._state = self._call_head
-        elif marker is not None:
+        elif marker is not NEED_DATA:
             self._say(self._take(1))
-        return marker is not None
+        return marker is not NEED_DATA
 
     def _call_head(self) -> bool:
         end = self._text.find(">", self._at)
@@ -160,28 +169,28 @@ class ReplyParser:
         return True
 
     def _arguments(self) -> bool:
-        """Follows JSON strings, so that markup inside an argument stays an argument."""
+        """Read arguments, following JSON strings so that markup inside one stays an argument."""
         start, marker = self._at, self._skip_to_markup()
         if fragment := self._text[start : self._at]:
             self._kept.append(fragment)
             self._events.append(Arguments(self._name, fragment))
-        if marker:
+        if marker is not NEED_DATA:
             self._end_call(closed=marker == CALL_CLOSE)
-        return bool(marker)
+        return marker is not NEED_DATA
 
-    def _skip_to_markup(self) -> str | None:
+    def _skip_to_markup(self) -> str | _NoMarker:
         for syntax in _ARGUMENT_SYNTAX.finditer(self._text, self._at):
             self._at = syntax.start()
             if syntax[0] == '"':
                 self._in_string = not self._in_string
             elif syntax[0] == "\\" and not self._ended:  # what it escapes is still to come
-                return None
+                return NEED_DATA
             elif syntax[0] == "<" and not self._in_string:
                 marker = self._marker((CALL_CLOSE, *_CALL_OPENERS))
-                if marker != "":
+                if marker is not ABSENT:
                     return marker
         self._at = len(self._text)
-        return None
+        return NEED_DATA
 
     def _end_call(self, *, closed: bool) -> None:
         text = self._take_kept()
@@ -197,14 +206,14 @@ class ReplyParser:
         self._at += len(CALL_CLOSE) if closed else 0
         self._state = self._after_markup
 
-    def _marker(self, markers: Collection[str]) -> str | None:
-        """Return the marker that is next, "" if there is none, or None if it is too soon to say."""
+    def _marker(self, markers: Collection[str]) -> str | _NoMarker:
+        """Return the marker that is next."""
         for marker in markers:
             if self._text.startswith(marker, self._at):
                 return marker
         rest = self._text[self._at : self._at + max(map(len, markers))]
         undecided = not self._ended and any(marker.startswith(rest) for marker in markers)
-        return None if undecided or not rest else ""
+        return NEED_DATA if undecided or not rest else ABSENT
 
     def _say(self, text: str) -> None:
         if text:

@@ -109,7 +109,8 @@ class FilesRoutes:
     def as_block(self, kind: str, file_id: str) -> Json | None:
         """Return an inline block that stands for a stored file, or None if the id is stale."""
         self._store._expire()
-        if (file := self._store.stored.get(file_id)) is None:
+        file = self._store.stored.get(file_id)
+        if file is None:
             return None
         if kind == "document":
             return {"type": "text", "text": f"[The text of {file.filename}]"}

@@ -45,7 +45,8 @@ def judge(content: bytes, files: FilesRoutes, *, files_beta: bool, context_windo
         prompt = encoding.render_conversation(request.conversation).prompt
         max_tokens = request.resolve_max_tokens(len(prompt) // CHARACTERS_PER_TOKEN, context_window)
     except (recipe.ConversionError, ValueError) as error:
-        if (error_body := getattr(error, "body", None)) is None:
+        error_body = getattr(error, "body", None)
+        if error_body is None:
             problem = f"Failed to deserialize the JSON body into the target type: {error}"
             raise RejectedError(problem, 422) from None
         raise RejectedError(json.loads(error_body)["error"]["message"]) from None
@@ -89,7 +90,8 @@ class _Rewriter:
     def _stored(self, kind: str, file_id: str) -> Any:
         if not self._files_beta:
             raise RejectedError("A message that cites a file needs the Files beta header.")
-        if (block := self._files.as_block(kind, file_id)) is None:
+        block = self._files.as_block(kind, file_id)
+        if block is None:
             self._stale_ids.append(file_id)
         return block
 

@@ -5,7 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from langchain_deepseek_messages.errors import InvalidRequestError, UnsupportedContentError
+from langchain_deepseek_messages.errors import (
+    HistoryWarning,
+    InvalidRequestError,
+    UnsupportedContentError,
+)
 from langchain_deepseek_messages.promptcompat import normalize_request, parse_reply
 
 WEATHER = {
@@ -52,7 +56,9 @@ def test_a_whole_conversation():
     ]
     original = copy.deepcopy(messages)
 
-    assert normalize(*messages).final_prompt == (
+    with pytest.warns(HistoryWarning, match="invalid tool call"):
+        prompt = normalize(*messages).final_prompt
+    assert prompt == (
         "[turn:system]\nBe brief.\n\n"
         "[turn:user]\nWeather?\n\n"
         "[turn:assistant]\n[reasoning_content]Two tools.[/reasoning_content]\n"
@@ -65,6 +71,16 @@ def test_a_whole_conversation():
         "[turn:assistant]\n"
     )
     assert messages == original
+
+
+def test_an_interrupted_call_is_repaired():
+    interrupted = {"role": "assistant", "tool_calls": [call("a", "get_time")]}
+    with pytest.warns(HistoryWarning, match="no result"):
+        prompt = normalize(
+            HI, interrupted, {"role": "system", "content": "Hurry."}, HI
+        ).final_prompt
+    assert '</tool_call>\n\n[turn:tool]\n<tool_result name="get_time">\n[The tool call' in prompt
+    assert "The outcome is unknown" in prompt
 
 
 def test_tools_are_described_ahead_of_the_first_system_text():

@@ -132,9 +132,11 @@ CALLS = st.builds(
 def test_any_rendered_call_parses_back_under_any_split(calls, random):
     past = [{"function": {"name": call.name, "arguments": call.arguments}} for call in calls]
     turn = {"role": "assistant", "content": "Hi", "reasoning_content": "Hm", "tool_calls": past}
-    prompt = normalize_request({"model": "m", "messages": [turn]}).final_prompt
+    results = [{"role": "tool", "content": "OK"} for _ in calls]
+    prompt = normalize_request({"model": "m", "messages": [turn, *results]}).final_prompt
+    said = prompt.split("[turn:assistant]")[1].split("[turn:tool]")[0]
 
-    events = parse(split(prompt.split("[turn:assistant]")[1], random), [c.name for c in calls])
+    events = parse(split(said, random), [c.name for c in calls])
 
     assert events == [Reasoning("Hm"), Answer("Hi\n"), *calls]
 

@@ -1,0 +1,79 @@
+"""The one walk over a history, which groups its messages into rounds and does not change them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from .._wire.blocks import AssistantBlock, text_block
+from .assistant import AssistantReader
+from .content import ContentReader, ToolResult
+from .report import Report
+from .roles import standardize
+from .rounds import Round, TurnPair
+
+
+class HistoryWalker(ABC):
+    """Reads and repairs messages. A subclass writes them down, as wire turns or as a prompt."""
+
+    def __init__(self, report: Report, same_model: Callable[[str], bool]) -> None:
+        self._report = report
+        self._content = ContentReader()
+        self._assistant = AssistantReader(report, same_model)
+        self._round = Round(report)
+
+    @abstractmethod
+    def _write_system_run(self, run: list[tuple[int, BaseMessage]]) -> None:
+        """Take adjacent system messages, with their positions. The round is still open."""
+
+    @abstractmethod
+    def _write_round(self, pairs: list[TurnPair]) -> None:
+        """Take a finished round."""
+
+    def walk(self, messages: Iterable[BaseMessage]) -> None:
+        system_run: list[tuple[int, BaseMessage]] = []
+        for position, original in enumerate(messages):
+            kind, message = standardize(original, position)
+            if kind == "system":
+                system_run.append((position, message))
+                continue
+            if system_run:
+                self._write_system_run(system_run)
+                system_run = []
+            if kind == "ai":
+                self._add_assistant(message, position)
+            elif kind == "tool":
+                self._round.add_result(self._content.tool_result(message, position))
+            else:
+                self._add_user(message.content, position)
+        if system_run:
+            self._write_system_run(system_run)
+        self._end_round()
+
+    def _add_assistant(self, message: Any, position: int) -> None:
+        turn = self._assistant.read(message, position)
+        if not turn.calls and _says_nothing(turn.blocks):
+            return
+        if self._round.has_user_content:
+            self._end_round()
+        self._round.add_assistant(turn)
+
+    def _add_user(self, content: Any, position: int) -> None:
+        if isinstance(content, str):
+            if content:
+                self._round.add_content(text_block(content))
+            return
+        for item in self._content.user_items(content, position):
+            if isinstance(item, ToolResult):
+                self._round.add_result(item)
+            else:
+                self._round.add_content(item)
+
+    def _end_round(self) -> None:
+        self._write_round(self._round.pairs())
+        self._round = Round(self._report)
+
+
+def _says_nothing(blocks: list[AssistantBlock]) -> bool:
+    return all(block["type"] == "thinking" and not block["thinking"] for block in blocks)
