@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench soak test-lowest test-postgres
+.PHONY: demo test lint bench soak test-lowest test-newest test-postgres
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -26,7 +26,13 @@ soak: $(VENV)/dev.stamp
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)-lowest
 	$(BIN)/uv pip install -q --python $(VENV)-lowest --resolution lowest-direct -e ".[dev]"
-	$(VENV)-lowest/bin/pytest -q
+	$(VENV)-lowest/bin/pytest -q -n auto
+
+test-newest: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)-newest
+	$(BIN)/uv pip install -q --python $(VENV)-newest -e ".[dev]"
+	$(BIN)/uv pip install -q --python $(VENV)-newest --upgrade-package langchain-core langchain-core
+	$(VENV)-newest/bin/pytest -q -n auto
 
 # Needs Debian's `postgresql` package.
 test-postgres: $(VENV)/postgres.stamp

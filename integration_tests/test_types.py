@@ -1,0 +1,47 @@
+"""What an editor says about the manual's snippets, and about code that is wrong."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from integration_tests.test_manual import PAGES, ROOT, snippets
+
+RIGHT = """
+from typing import assert_type
+from pydantic import BaseModel
+from langchain_deepseek_messages import ChatDeepSeekMessages
+
+class City(BaseModel):
+    name: str
+
+model = ChatDeepSeekMessages(model_name="a", attachments={"upload": False}, timeout=None)
+ChatDeepSeekMessages(stop="END")
+assert_type(model.timeout, float)
+assert_type(model.model_name, str)
+assert_type(model.with_structured_output(City).invoke("Go"), City)
+"""
+WRONG = """
+from langchain_deepseek_messages import ChatDeepSeekMessages
+
+ChatDeepSeekMessages(reasoning_effort="hihg")
+"""
+
+
+@pytest.mark.parametrize(
+    "checker",
+    [["mypy", "--check-untyped-defs", "--no-warn-no-return", "--allow-untyped-defs",
+      "--allow-untyped-calls", "--allow-any-generics"],
+     ["pyright", "--pythonpath", sys.executable]],
+    ids=lambda checker: checker[0],
+)  # fmt: skip
+def test_only_the_wrong_program_is_flagged(checker, tmp_path):
+    programs = {f"page_{page.stem}": "\n".join(map(str.lstrip, snippets(page))) for page in PAGES}
+    for name, program in {**programs, "right": RIGHT, "wrong": WRONG}.items():
+        (tmp_path / f"{name}.py").write_text(program, encoding="utf-8")
+
+    command = [sys.executable, "-m", *checker, str(tmp_path)]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+
+    assert re.findall(r"(\w+)\.py:\d+\S*(?: -)? error", printed) == ["wrong"], printed
