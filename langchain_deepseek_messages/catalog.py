@@ -46,6 +46,7 @@ class Model:
     images: bool = False
     documents: bool = False
     in_history_updates: bool = False  # of the prompt and of tools, on the official endpoint
+    web_tools: bool = True  # DeepSeek's own, and titles
     thinking: bool = True
     search: bool = False
 
@@ -56,7 +57,7 @@ _MODELS = {
         Model(
             DEFAULT_MODEL, 1_048_576, 393_216, images=True, documents=True, in_history_updates=True
         ),
-        Model("deepseek-v4-pro", 1_048_576, 393_216, documents=True),
+        Model("deepseek-v4-pro", 1_048_576, 393_216, documents=True, web_tools=False),
     )
 }
 

@@ -1,7 +1,6 @@
 """The chat model: its fields and LangChain's hooks."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -18,7 +17,8 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, PrivateAttr, model_validator
 
-from ._call.prepared import PreparedCall, connect_files
+from ._call.connection import connect_files
+from ._call.prepared import PreparedCall
 from ._call.tokens import estimate_request, estimate_text
 from ._config.arguments import DerivedProfile, hide_secrets, read_arguments, without_secrets
 from ._config.call_config import CallConfig
@@ -89,7 +89,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     @property
     def files(self) -> FilesClient:
         """A Files API client with this model's endpoint and key."""
-        return FilesClient(partial(connect_files, self), self._clients(self))
+        return FilesClient(lambda: connect_files(CallConfig(self)), self._clients(self))
 
     if not TYPE_CHECKING:  # a type checker keeps the inherited declarations of these two
 

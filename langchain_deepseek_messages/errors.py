@@ -70,7 +70,7 @@ class DeepSeekError(core.ModelError):
         request_id: The id to quote to DeepSeek's support, if the service gave one.
         retry_after: The seconds that the service asked us to wait, if it did.
         detail: What the service said, whole, with credentials removed.
-        raw_message: The reply, where a whole one arrived but could not be accepted.
+        raw_message: The reply as far as it came, if any of it did. No cut call in it can run.
     """
 
     code: ClassVar[str]
@@ -123,9 +123,18 @@ class RateLimitError(DeepSeekError, core.ModelRateLimitError):
 
 
 class ContextWindowExceededError(DeepSeekError, core.ContextOverflowError):
-    """The input and `max_tokens` together do not fit the model's context."""
+    """The input and `max_tokens` together do not fit the model's context.
+
+    Attributes:
+        limit: The size of the context in tokens, if the service said.
+        input_tokens: The size of the input, if the service said.
+        max_tokens: The output limit that the request asked for.
+    """
 
     code = "CONTEXT_WINDOW_EXCEEDED"
+    limit: int | None = None
+    input_tokens: int | None = None
+    max_tokens: int | None = None
 
 
 class InvalidRequestError(DeepSeekError, core.ModelInvalidRequestError):
@@ -134,10 +143,13 @@ class InvalidRequestError(DeepSeekError, core.ModelInvalidRequestError):
     Attributes:
         stale_file_ids: If the request cites files that are gone, those that the service named,
             which may be none. Otherwise None.
+        refused_image: If the service refused an image, the numbers in the place that it named
+            (the turn, perhaps the block, the image), which may be none. Otherwise None.
     """
 
     code = "INVALID_REQUEST"
     stale_file_ids: tuple[str, ...] | None = None
+    refused_image: tuple[int, ...] | None = None
 
 
 class NotFoundError(InvalidRequestError, core.ModelNotFoundError):
@@ -157,9 +169,17 @@ class RequestExtensionError(InvalidRequestError):
 
 
 class ContentRefusedError(DeepSeekError, core.ModelRefusalError):
-    """Moderation refused the input, or an answer that had to be a tool call."""
+    """Moderation refused the input, or an answer that had to be a tool call.
+
+    Attributes:
+        message_indexes: If it was the input, the positions of the messages since the last reply
+            that was accepted. One of them holds what was refused.
+        message_ids: The ids of those messages, with None where one has no id.
+    """
 
     code = "CONTENT_REFUSED"
+    message_indexes: tuple[int, ...] = ()
+    message_ids: tuple[str | None, ...] = ()
 
 
 class ToolChoiceError(DeepSeekError):

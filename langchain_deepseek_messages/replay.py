@@ -25,6 +25,8 @@ class ReplayBlock(TypedDict):
     """For calls: their id. For a server tool's result: the id of its call."""
     signature: NotRequired[str]
     """For thinking: the signature, if the service sent one. It may be empty."""
+    abandoned: NotRequired[bool]
+    """For thinking: it was streamed by a request that then broke off, and is not sent back."""
 
 
 class ReplayEnvelope(TypedDict):
@@ -34,6 +36,10 @@ class ReplayEnvelope(TypedDict):
     protocol: Literal["messages"]
     model: str
     blocks: list[ReplayBlock]
+    refused: NotRequired[bool]
+    """Moderation refused the reply, so it is not sent back."""
+    reasoning_window: NotRequired[int]
+    """If the request shed old reasoning: how many of the latest turns kept theirs."""
 
 
 class UnusableEnvelopeError(ValueError):

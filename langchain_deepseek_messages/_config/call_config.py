@@ -6,6 +6,7 @@ from typing import Any
 
 from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
 from .._wire.json import Json
+from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog
 from .arguments import TOOL_ARGUMENTS, read_arguments
 from .fields import names_with
@@ -41,13 +42,38 @@ class CallConfig:
         self.model = self._catalog.resolve(settings.model)
         self._same_models = {self.model.name: True}
 
-        capable = self.root == OFFICIAL_ROOT and self.model.in_history_updates
+        self.is_official = self.root == OFFICIAL_ROOT
+
+        self.extra_fields = _extra_fields(settings)
+        self.has_title = _field(self.extra_fields, "title", "enabled") is True
+        self.has_high_safety = _field(self.extra_fields, "safety_check", "level") == "high"
+        tool_types = set(map(server_tool_type, self.tools if _is_list(self.tools) else ()))
+        self.has_web_tools = not tool_types.isdisjoint(DEEPSEEK_WEB_TOOLS)
+        self.extended = self.has_title or self.has_high_safety or self.has_web_tools
+        """Whether DeepSeek runs the request under the stricter rules of its extended mode."""
+
+        # Extended mode refuses deferred tools, and nobody knows whether it takes system turns.
+        capable = self.is_official and self.model.in_history_updates and not self.extended
         self.system_in_history = _or_else(settings.mid_conversation_system_messages, capable)
-        self.tools_in_history = _or_else(settings.mid_conversation_tools, capable)
+        self.tools_in_history = not self.extended and _or_else(
+            settings.mid_conversation_tools, capable
+        )
 
         self._thinking_asked = _thinking_asked(settings)
         self.thinking = _or_else(self._thinking_asked, self.model.thinking)
-        self.effort = settings.reasoning_effort if self.thinking else None
+        self.overrules_thinking = False
+        if None in tool_types:
+            self.note_client_tools()
+
+    def note_client_tools(self) -> None:
+        """Turn thinking on, if the request's own tools need that."""
+        if self.extended and not self.thinking and self.settings.tool_mode == "native":
+            self.thinking = self.overrules_thinking = True
+
+    @property
+    def effort(self) -> str | None:
+        effort = self.settings.reasoning_effort
+        return effort if self.thinking and effort != EFFORT_OFF else None
 
     @property
     def insists_on_thinking(self) -> bool:
@@ -69,6 +95,8 @@ class CallConfig:
         """Return the request's `thinking` field, or None to leave it to the service."""
         if not on:
             return {"type": "disabled"}
+        if self.overrules_thinking:
+            return {"type": "enabled"}
         if isinstance(self.settings.thinking, dict):
             return self.settings.thinking
         return {"type": "enabled"} if self.insists_on_thinking else None
@@ -84,6 +112,26 @@ def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     if decides_thinking and settings.reasoning_effort == EFFORT_OFF:
         values["reasoning_effort"] = None  # the call's word beats the model's
     return validated(Settings, values)
+
+
+def _extra_fields(settings: Settings) -> Json:
+    """Return `extra_body`, with DeepSeek's own two extensions laid over it."""
+    fields = dict(settings.extra_body or {})
+    if settings.title:
+        fields["title"] = {"enabled": True}
+    elif settings.title is False:
+        fields.pop("title", None)
+    if settings.safety_check:
+        fields["safety_check"] = {"level": settings.safety_check}
+    return fields
+
+
+def _field(fields: Json, name: str, key: str) -> object:
+    return fields[name].get(key) if isinstance(fields.get(name), Mapping) else None
+
+
+def _is_list(tools: object) -> bool:
+    return isinstance(tools, list | tuple)
 
 
 def _thinking_asked(settings: Settings) -> bool | None:

@@ -56,7 +56,7 @@ class Settings(BaseModel):
     """`low`, `high` or `max`. `off` and `none` turn thinking off."""
 
     max_tokens: int | None = setting(None, "body", ge=1)
-    """The output limit, thinking included. Defaults to 65,536, or 131,072 at `max` effort."""
+    """The output limit, thinking included. Unset: 65,536, or 131,072 at `max` effort, as fits."""
 
     temperature: float | None = setting(None, "body")
     """From 0 to 2. The service ignores it while thinking."""
@@ -70,6 +70,12 @@ class Settings(BaseModel):
     user_id: str | None = setting(None, "body")
     """Separates your users' caches and moderation. Keep personal data out of it."""
 
+    title: bool | None = None
+    """Asks for a title for the conversation, in `response_metadata["title"]`. Flash only."""
+
+    safety_check: Literal["low", "high"] | None = None
+    """How strictly DeepSeek reviews the input and the reply. Unset means its default, `low`."""
+
     timeout: Accepts[float, Timeout] = setting(300.0, "delivery", gt=0, le=86_400)
     """The longest wait without progress, in seconds. Keep-alives are not progress."""
 
@@ -82,7 +88,7 @@ class Settings(BaseModel):
     """Headers for every request. They are kept out of traces and `dumps`."""
 
     extra_body: dict[str, Any] | None = setting(None, "merged")
-    """More top-level request fields, such as `title` and `safety_check`."""
+    """More top-level fields for every request."""
 
     http_client: httpx.Client | None = setting(None, "delivery", "secret", exclude=True)
     """Your own client for sync calls. It is never closed."""
@@ -182,6 +188,17 @@ class Settings(BaseModel):
         if hasattr(timeout, "read"):
             return timeout.read or cls.model_fields["timeout"].default
         return timeout
+
+    @field_validator("title", mode="before")
+    @classmethod
+    def _read_title(cls, title: object) -> object:
+        return title.get("enabled") if isinstance(title, Mapping) else title
+
+    @field_validator("safety_check", mode="before")
+    @classmethod
+    def _read_safety_check(cls, check: object) -> object:
+        level = check.get("level") if isinstance(check, Mapping) else check
+        return level.strip().lower() if isinstance(level, str) else level
 
     @field_validator("system_updates", "history_policy", "tool_mode", mode="before")
     @classmethod

@@ -11,12 +11,10 @@ from pydantic_core import from_json
 
 from .. import errors
 from .endpoint import Endpoint
+from .wording import add_facts
 
 _MAX_QUOTED_CHARACTERS = 2000
 _REQUEST_ID = re.compile(r"\(request_id: ([\w-]{1,128})\)")
-_STALE_FILES = re.compile(
-    r"(?:file_ids do not exist[a-z ]*|file data not found for file_id|invalid file_id)([^()]*)"
-)
 _REQUEST_ID_HEADERS = ("x-ds-trace-id", "request-id", "x-request-id")
 
 _Kind = type[errors.DeepSeekError]
@@ -90,14 +88,8 @@ def classify(response: httpx.Response, body: bytes, endpoint: Endpoint) -> error
         retry_after=_retry_after(response.headers.get("retry-after", "")),
     )
     error.detail = detail
-    if isinstance(error, errors.InvalidRequestError):
-        error.stale_file_ids = _stale_file_ids(text)
+    add_facts(error, text)
     return error
-
-
-def _stale_file_ids(text: str) -> tuple[str, ...] | None:
-    stale = _STALE_FILES.search(text)
-    return tuple(re.findall(r"[\w-]+", stale[1])) if stale else None
 
 
 def _kind(status: int, error_type: str, text: str) -> _Kind:

@@ -1,10 +1,10 @@
 """Reads an assistant message from any provider, in any content shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from .._wire.blocks import AssistantBlock, TextBlock, text_block, thinking_block
 from .._wire.json import Json
@@ -12,14 +12,13 @@ from .._wire.web import wire_block, wire_citations
 from ..errors import HistoryWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, UnusableEnvelopeError, align
 from .content import (
-    AUDIO_VIDEO_TYPES,
     CALL_TYPES,
     REASONING_TYPES,
     TEXT_TYPES,
     ToolResult,
     blocks_of,
-    unsupported,
 )
+from .foreign import readable_text
 from .layout import ReplyContent
 from .report import Report
 from .roles import read_openai_call
@@ -43,6 +42,10 @@ class AssistantTurn:
     position: int
     blocks: list[AssistantBlock]
     calls: list[PastCall]
+    withdrawn_ids: Collection[str] = ()
+    """Its calls that are not sent back, so that their results must not be either."""
+    reasoning_window: int | None = None
+    """How many turns before it still had their reasoning, if older ones were shed."""
 
 
 class AssistantReader:
@@ -60,6 +63,9 @@ class AssistantReader:
     def read(self, message: AIMessage, position: int) -> AssistantTurn:
         extra = message.additional_kwargs
         envelope = extra.get(ENVELOPE_KEY)
+        if is_refused(message):  # what failed review must not be sent back
+            withdrawn = {call.id for call in _read_calls(message, position, [])}
+            return AssistantTurn(position, [], [], withdrawn)
         inline_calls: list[Json] = []
         if isinstance(message.content, str):
             text = message.content or str(extra.get("refusal") or "")
@@ -85,7 +91,10 @@ class AssistantReader:
             note = f"The replay envelope of messages[{turn.position}] {problem}: it goes unsigned."
             self._report.note(HistoryWarning, note)
             return
-        turn.blocks = content.lay_out(entries, signed=self._same_model(model))
+        is_same_model = self._same_model(model)
+        turn.blocks = content.lay_out(entries, signed=is_same_model)
+        if is_same_model and type(envelope.get("reasoning_window")) is int:
+            turn.reasoning_window = envelope["reasoning_window"]
         if message.invalid_tool_calls:
             _restore_order(turn.calls, entries)
 
@@ -113,13 +122,12 @@ class AssistantReader:
             return [text] if text["text"] else []
         if kind in REASONING_TYPES:
             return [thinking_block(text) for text in self._reasoning_texts(block, position)]
-        if kind in AUDIO_VIDEO_TYPES:
-            raise unsupported(kind, position)
         if web_block := wire_block(block):
             return [web_block]
         problem = f"has a {kind[:40]!r} block that cannot be replayed"
-        self._report.repair(position, problem, "it is left out")
-        return []
+        readable = readable_text(kind, block)
+        self._report.repair(position, problem, "it goes as text" if readable else "it is left out")
+        return [text_block(readable)] if readable else []
 
     def _side_reasoning(self, extra: Json, position: int) -> str:
         reasoning = extra.get("reasoning_content") or extra.get("reasoning")
@@ -140,6 +148,14 @@ class AssistantReader:
                 if text and isinstance(text, str):
                     texts.append(text)
         return texts
+
+
+def is_refused(message: BaseMessage) -> bool:
+    """Say whether moderation refused this reply."""
+    envelope = message.additional_kwargs.get(ENVELOPE_KEY)
+    if isinstance(envelope, dict) and envelope.get("refused"):
+        return True
+    return message.response_metadata.get("stop_reason") == "refusal"
 
 
 def _text(block: Json, *, with_citations: bool) -> TextBlock:
@@ -171,8 +187,7 @@ def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
     elif ENVELOPE_KEY in extra or "model_provider" in message.response_metadata:
         return []  # a chat model filled it in, so somebody has removed these calls
     return [
-        read_openai_call({"args": call.get("input"), **call, "name": str(call.get("name") or "")})
-        for call in inline_calls
+        read_openai_call({**call, "name": str(call.get("name") or "")}) for call in inline_calls
     ]
 
 

@@ -1,5 +1,7 @@
 """Reads the content of user, tool and system messages as wire blocks."""
 
+import pprint
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +9,9 @@ from typing import Any
 from .._wire.blocks import text_block
 from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
-from .media import MEDIA_TYPES, Attachment, is_record, read_media
+from .foreign import translate_block
+from .media import MEDIA_TYPES, Attachment, is_record, placeholder, read_media, unread_fields
+from .report import Report
 from .turns import UserContent
 
 TEXT_TYPES = frozenset({"text", "input_text", "output_text"})
@@ -15,10 +19,13 @@ REASONING_TYPES = frozenset({"thinking", "reasoning", "reasoning_content", "reda
 CALL_TYPES = frozenset(
     {"tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call"}
 )
-AUDIO_VIDEO_TYPES = frozenset({"audio", "input_audio", "audio_url", "video", "video_url", "media"})
 
+_AUDIO_VIDEO_TYPES = frozenset({"audio", "input_audio", "audio_url", "video", "video_url", "media"})
 _LEFT_OUT = REASONING_TYPES | CALL_TYPES | {"server_tool_call", "server_tool_use", "cachePoint"}
 _DATA_TYPES = frozenset({"json", "search_result"})
+_MAX_PRINTED_DEPTH = 20
+_TEXT_FIELDS = frozenset({"cache_control", "index", "text", "type"})
+_RESULT_FIELDS = frozenset({"cache_control", "content", "is_error", "tool_use_id", "type"})
 
 
 @dataclass(slots=True)
@@ -33,16 +40,20 @@ class ToolResult:
 
 
 def blocks_of(content: Any) -> Iterator[tuple[str, Json]]:
-    """Yield each item of a message's content as a dict, with its type."""
+    """Yield each item of a message's content as a dict in a spelling we know, with its type."""
+    for block in _items(content):
+        block = block if "type" in block else translate_block(block)
+        yield str(block.get("type", "")), block
+
+
+def _items(content: Any) -> Iterator[Json]:
     for item in content if isinstance(content, list) else [content]:
-        block: Json = item if isinstance(item, dict) else {"type": "text", "text": _as_text(item)}
-        if block.get("type") == "non_standard" and isinstance(block.get("value"), dict):
-            block = block["value"]
-        if "type" not in block and len(block) == 1:  # Bedrock's spelling
-            (key,) = block
-            yield key if key in ("text", "cachePoint") else "", block
+        if not isinstance(item, dict):
+            yield {"type": "text", "text": _as_text(item)}
+        elif item.get("type") == "non_standard" and isinstance(item.get("value"), dict):
+            yield item["value"]
         else:
-            yield str(block.get("type", "")), block
+            yield item
 
 
 def unsupported(kind: str, position: int) -> UnsupportedContentError:
@@ -55,18 +66,18 @@ def unsupported(kind: str, position: int) -> UnsupportedContentError:
 class ContentReader:
     """Reads content, and keeps the attachments that it finds, oldest first."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Report) -> None:
         self.attachments: list[Attachment] = []
+        self._report = report
         self._media_seen: dict[int, int] = {}
 
     def user_items(self, content: Any, position: int) -> Iterator[UserContent | ToolResult]:
         """Yield a user message's content, and any tool results in it, as Anthropic has them."""
         for kind, block in blocks_of(content):
             if kind == "tool_result":
-                parts = self.tool_parts(block.get("content"), position)
-                yield ToolResult(
-                    position, str(block.get("tool_use_id") or ""), "", parts, _is_error(block)
-                )
+                call_id, name = (str(block.get(key) or "") for key in ("tool_use_id", "name"))
+                parts = self._tool_parts(block.get("content"), position)
+                yield ToolResult(position, call_id, name, parts, _is_error(block))
             else:
                 yield from self.parts(kind, block, position)
 
@@ -75,22 +86,12 @@ class ContentReader:
         if isinstance(content, str):
             parts: list[UserContent] = [text_block(content)] if content else []
         else:
-            parts = self.tool_parts(content, position)
-            failed = failed or any(_is_error(block) for _, block in blocks_of(content))
+            parts = self._tool_parts(content, position)
+            failed = failed or any(map(_is_error, _items(content)))
         return ToolResult(position, message.tool_call_id, message.name or "", parts, failed)
 
-    def tool_parts(self, content: Any, position: int) -> list[UserContent]:
-        parts: list[UserContent] = []
-        for kind, block in blocks_of(content):
-            if kind == "tool_result":
-                parts += self.tool_parts(block.get("content"), position)
-            elif _is_plain_data(kind, block):
-                parts.append(text_block(_as_text(block)))
-            else:
-                parts += self.parts(kind, block, position)
-        return parts
-
     def parts(self, kind: str, block: Json, position: int) -> list[UserContent]:
+        """Read a block that the caller wrote, or raise `UnsupportedContentError`."""
         if kind in TEXT_TYPES:
             text = _as_text(block.get("text"))
             return [text_block(text)] if text else []
@@ -101,6 +102,34 @@ class ContentReader:
         if kind in _LEFT_OUT:
             return []
         raise unsupported(kind, position)
+
+    def _tool_parts(self, content: Any, position: int) -> list[UserContent]:
+        """Read what a tool returned. It is in a checkpoint already, so it must not raise."""
+        parts: list[UserContent] = []
+        for item in _items(content):
+            block = _unpacked_resource(item)
+            kind = str(block.get("type", ""))
+            if kind == "tool_result" and block.keys() <= _RESULT_FIELDS:
+                parts += self._tool_parts(block.get("content"), position)
+            elif _is_only_text(kind, block):
+                parts += self.parts("text", block, position)
+            elif _is_media(kind, block):
+                parts += self._tool_media(kind, block, position)
+            elif block.keys() != {"cachePoint"}:
+                parts.append(text_block(_as_text(block)))
+        return parts
+
+    def _tool_media(self, kind: str, block: Json, position: int) -> list[UserContent]:
+        try:
+            parts = self.parts(kind, block, position)
+        except UnsupportedContentError as problem:
+            self._report.replaced_tool_content(problem)
+            parts = [text_block(placeholder(block))]
+        for part in parts:
+            if isinstance(part, Attachment):
+                part.placeholder = placeholder(block)
+        notes = unread_fields(block)
+        return [*parts, text_block(_as_text(notes))] if notes else parts
 
     def _media(self, block: Json, position: int) -> list[UserContent]:
         number = self._media_seen[position] = self._media_seen.get(position, 0) + 1
@@ -113,16 +142,34 @@ def _is_error(block: Json) -> bool:
     return block.get("type") == "tool_result" and bool(block.get("is_error"))
 
 
-def _is_plain_data(kind: str, block: Json) -> bool:
-    """Say whether an item is a tool's own record, which may well have a "type" of its own."""
-    if kind in TEXT_TYPES:
-        return "text" not in block
+def _is_only_text(kind: str, block: Json) -> bool:
+    """Say whether a block's text is all that it holds, apart from LangChain's bookkeeping."""
+    if "text" not in block or not (kind in TEXT_TYPES or len(block) == 1):
+        return False
+    others = {name for name in block.keys() - _TEXT_FIELDS if block[name] not in (None, [], {})}
+    return not others or (others == {"id"} and str(block["id"]).startswith("lc_"))
+
+
+def _is_media(kind: str, block: Json) -> bool:
+    """Tell media from a tool's own record, which may well have a "type" such as "file"."""
     if kind in MEDIA_TYPES or kind in ("audio", "video", "media"):
-        return is_record(block)
-    return kind not in _LEFT_OUT and kind not in AUDIO_VIDEO_TYPES
+        return not is_record(block)
+    return kind in _AUDIO_VIDEO_TYPES
+
+
+def _unpacked_resource(block: Json) -> Json:
+    """Read MCP's embedded binary resource as a file, or its base64 would go out as text."""
+    match block:
+        case {"type": "resource", "resource": {"blob": str(blob)} as resource}:
+            fields = {name: value for name, value in resource.items() if name != "blob"}
+            return {**fields, "type": "file", "base64": blob}
+    return block
 
 
 def _as_text(value: object) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else encode(value).decode()
+    if value is None or isinstance(value, str):
+        return value or ""
+    try:
+        return encode(value).decode()
+    except (RecursionError, ValueError):  # binary, circular, or nested too deep
+        return pprint.pformat(value, depth=_MAX_PRINTED_DEPTH, width=sys.maxsize, sort_dicts=False)

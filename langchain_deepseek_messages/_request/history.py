@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from langchain_core.messages import BaseMessage
 
 from .._config.call_config import CallConfig
-from .._wire.blocks import AssistantBlock
+from .._wire.blocks import AssistantBlock, text_block
 from .._wire.json import Json
+from ..errors import HistoryWarning
 from .content import ToolResult
 from .media import Attachment
 from .report import Report
 from .results import write_calls, write_stray_result
-from .rounds import TurnPair
-from .system import PromptLog, ToolLog
+from .rounds import Reminder, Tail, TurnPair
+from .system import PromptLog
+from .tool_changes import ToolLog
 from .turns import UserBlock, WireTurn
 from .walker import HistoryWalker
 
@@ -29,6 +31,8 @@ class Conversation:
     additions: dict[str, int]
     """For each tool that a system message adds, the number of turns before it."""
     attachments: list[Attachment]
+    shed_turns: int
+    """How many leading turns went without their reasoning in the thread's last request."""
 
 
 def read_history(
@@ -48,14 +52,17 @@ class _TurnWriter(HistoryWalker):
         self._tools = ToolLog(tools, report)
         self._turns: list[WireTurn] = []
         self._has_unplaced_update = False
+        self._shed_turns = 0
+        self._config = config
 
     def conversation(self) -> Conversation:
         return Conversation(
             self._turns,
-            self._prompts.snapshots(),
+            self._prompts.snapshots(self._turns),
             self._tools.tools(),
             self._tools.additions(),
             self._content.attachments,
+            self._shed_turns,
         )
 
     def _write_system_run(self, run: list[tuple[int, BaseMessage]]) -> None:
@@ -68,20 +75,41 @@ class _TurnWriter(HistoryWalker):
             self._place_update()
 
     def _write_round(self, pairs: list[TurnPair]) -> None:
+        for turn in self._round.assistant_turns:
+            window = turn.reasoning_window
+            self._shed_turns = 0 if window is None else max(0, len(self._turns) - window)
         for blocks, calls, tail in pairs:
-            user_blocks: list[UserBlock] = []
+            results: list[UserBlock] = []
             if calls:
-                uses, user_blocks = write_calls(calls, self._report)
+                uses, results = write_calls(calls, self._report, moves_images=self._config.extended)
                 blocks += uses
-            for item in tail:
-                if isinstance(item, ToolResult):
-                    user_blocks += write_stray_result(item, self._report)
-                else:
-                    user_blocks.append(item)
             self._append_assistant(blocks)
-            self._append_user(user_blocks)
+            self._append_user(results)
+            if tail:
+                self._write_tail(tail)
         if self._has_unplaced_update and self._turns and self._turns[-1]["role"] == "user":
             self._place_update()
+
+    def _write_tail(self, tail: Tail) -> None:
+        for item, following in zip(tail, [*tail[1:], None], strict=True):
+            if isinstance(item, ToolResult):
+                self._append_user([*write_stray_result(item, self._report)])
+            elif isinstance(item, Reminder):
+                precedes_user = following is not None and not isinstance(following, Reminder)
+                self._write_reminder(item, precedes_user=precedes_user)
+            else:
+                self._append_user([item])
+
+    def _write_reminder(self, reminder: Reminder, *, precedes_user: bool) -> None:
+        if not self._config.is_official:
+            note = f"messages[{reminder.position}] goes as user text: only DeepSeek has its role."
+            self._report.note(HistoryWarning, note)
+            self._append_user([text_block(reminder.text)] if reminder.text else [])
+        elif precedes_user:
+            self._turns.append({"role": "latest_reminder", "content": reminder.text})
+        else:
+            problem = "is a latest_reminder with no user message after it"
+            self._report.repair(reminder.position, problem, "it is left out")
 
     def _place_update(self) -> None:
         self._prompts.place(len(self._turns))

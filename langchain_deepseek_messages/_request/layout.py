@@ -52,6 +52,8 @@ class ReplyContent:
         return blocks
 
     def _thinking_at(self, start: int, entry: ReplayBlock, *, signed: bool) -> list[ThinkingBlock]:
+        if entry.get("abandoned"):
+            return []
         thought = self.reasoning[start : start + entry["length"]]
         if signed and "signature" in entry:
             return [{"type": "thinking", "thinking": thought, "signature": entry["signature"]}]

@@ -21,6 +21,7 @@ _BLOCK_FIELDS = frozenset(
     | {"filename", "id", "image_url", "index", "media_type", "metadata", "mime_type", "source"}
     | {"source_type", "text", "type", "url"}
 )
+_CONTENT_FIELDS = frozenset({"audio_url", "base64", "input_audio", "mimeType", "video_url"})
 _DOCUMENT_FIELDS = _BLOCK_FIELDS | {"citations", "context", "title"}
 
 
@@ -43,6 +44,8 @@ class Attachment:
         self.kind = kind
         self.source = source
         self.label = label
+        self.placeholder: str | None = None
+        """What to send if it cannot be. Only a tool's has one: the caller's own must raise."""
 
     def decode(self) -> bytes:
         return _decode(self.source.data or "", self.label)
@@ -56,6 +59,27 @@ def is_record(block: Json) -> bool:
     has_content = source.text is not None or source.data or source.file_id or _is_web(source.url)
     fields = _DOCUMENT_FIELDS if block["type"] in ("document", "text-plain") else _BLOCK_FIELDS
     return not (has_content and block.keys() <= fields)
+
+
+def unread_fields(block: Json) -> Json:
+    """Return the fields that a tool has put beside the media, such as a caption."""
+    known = _DOCUMENT_FIELDS if block["type"] not in IMAGE_TYPES else _BLOCK_FIELDS
+    known |= _CONTENT_FIELDS
+    return {name: value for name, value in block.items() if name not in known and value is not None}
+
+
+def placeholder(block: Json) -> str:
+    """Describe content that cannot be sent, in words that depend on the block alone."""
+    source = _read_source(block)
+    size = None if source.data is None else len(source.data.rstrip("=")) * 3 // 4
+    facts = [
+        source.mime_type or block["type"],
+        size and f"{size:,} bytes",
+        source.title,
+        source.url,
+    ]
+    described = ", ".join(" ".join(fact[:_MAX_URL_CHARACTERS].split()) for fact in facts if fact)
+    return f"[The tool returned content that cannot be shown: {described}]"
 
 
 def read_media(block: Json, position: int, number: int) -> list[Attachment | str]:
@@ -82,14 +106,14 @@ def read_media(block: Json, position: int, number: int) -> list[Attachment | str
 
 def _read_source(block: Json) -> Source:
     fields = _nested(block, "extras", "metadata") | block
-    fields |= _nested(block, "file", "image_url", "source")
-    form = fields.get("source_type") or fields["type"]
+    fields |= _nested(block, "file", "image_url", "source", "input_audio", "audio_url", "video_url")
+    form = fields.get("source_type") or fields.get("type")
     text, data = _first(fields, "text"), _first(fields, "base64", "data", "file_data")
     if form == "text":
         text, data = text or data or _first(fields, "url") or "", None
     elif form == "content":
         text = _content_text(fields.get("content"))
-    url = _first(fields, "url", "image_url", "file_url")
+    url = _first(fields, "url", "image_url", "file_url", "audio_url", "video_url")
     title = _first(fields, "title", "filename") or ""
     mime_type = _first(fields, "mime_type", "media_type", "mimeType")
     located = data or url or ""

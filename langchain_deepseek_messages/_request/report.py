@@ -6,7 +6,13 @@ from langchain_core.messages import BaseMessage
 
 from .._support.warn import warn
 from .._wire.json import mend_surrogates
-from ..errors import DeepSeekWarning, HistoryWarning, InvalidRequestError
+from ..errors import (
+    AttachmentWarning,
+    DeepSeekError,
+    DeepSeekWarning,
+    HistoryWarning,
+    InvalidRequestError,
+)
 
 _MAX_LISTED = 5
 
@@ -16,16 +22,23 @@ class Report:
 
     def __init__(self, messages: Sequence[BaseMessage] = (), *, strict: bool = False) -> None:
         self._messages = messages
-        self._strict = strict
+        self.strict = strict
         self._notes: dict[type[DeepSeekWarning], dict[str, None]] = {}
+        self._given: set[str] = set()
 
     def repair(self, position: int, problem: str, remedy: str) -> None:
         """Record that a message was repaired or, under the strict policy, refuse it."""
-        if self._strict:
+        if self.strict:
             raise InvalidRequestError(
                 f'messages[{position}] {problem}. Correct it, or set history_policy="repair".'
             )
         self.note(HistoryWarning, f"messages[{position}] {problem}: {remedy}.")
+
+    def replaced_tool_content(self, problem: DeepSeekError) -> None:
+        """Record that a tool's content became a placeholder or, under the strict policy, raise."""
+        if self.strict:
+            raise problem
+        self.note(AttachmentWarning, f"A placeholder is sent for what a tool returned: {problem}")
 
     def mended_surrogates(self) -> None:
         """Name the messages at fault. Looking only after the fact keeps clean histories fast."""
@@ -35,7 +48,9 @@ class Report:
                 self.repair(position, "holds half a surrogate pair", "it is replaced")
 
     def note(self, category: type[DeepSeekWarning], text: str) -> None:
-        self._notes.setdefault(category, {})[text] = None
+        if text not in self._given:  # a call may build its request more than once
+            self._given.add(text)
+            self._notes.setdefault(category, {})[text] = None
 
     def warn(self) -> None:
         pending, self._notes = self._notes, {}

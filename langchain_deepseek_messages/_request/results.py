@@ -9,11 +9,14 @@ from .rounds import FAILED, AnsweredCall
 from .tools import wire_name
 from .turns import ToolResultBlock, UserBlock, UserContent
 
-_DOCUMENT_FOLLOWS = "[A document that the tool returned follows the tool results.]"
+_FOLLOWS = {
+    "document": "[A document that the tool returned follows the tool results.]",
+    "image": "[An image that the tool returned follows the tool results.]",
+}
 
 
 def write_calls(
-    calls: list[AnsweredCall], report: Report
+    calls: list[AnsweredCall], report: Report, *, moves_images: bool
 ) -> tuple[list[ToolUseBlock], list[UserBlock]]:
     """Return the blocks that end an assistant turn, and those that start the next user turn."""
     uses: dict[str, ToolUseBlock] = {}
@@ -23,7 +26,7 @@ def write_calls(
         call_id = call.id if call.id and call.id not in uses else _new_id(call, uses, report)
         name, arguments = wire_name(call.name), call.arguments or {}
         uses[call_id] = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
-        results.append(_result_block(result, call_id, moved))
+        results.append(_result_block(result, call_id, moved, moves_images=moves_images))
     return list(uses.values()), results + moved
 
 
@@ -44,16 +47,18 @@ def _new_id(call: PastCall, taken: dict[str, ToolUseBlock], report: Report) -> s
     return call_id
 
 
-def _result_block(result: ToolResult, call_id: str, moved: list[UserBlock]) -> ToolResultBlock:
-    """Build a result. It cannot hold documents, so those are added to `moved`."""
+def _result_block(
+    result: ToolResult, call_id: str, moved: list[UserBlock], *, moves_images: bool
+) -> ToolResultBlock:
+    """Build a result. The attachments that it cannot hold are added to `moved`."""
     if len(result.parts) == 1 and isinstance(result.parts[0], dict) and not result.failed:
         return {"type": "tool_result", "tool_use_id": call_id, "content": result.parts[0]["text"]}
     # The service ignores `is_error`, so the content has to say it.
     parts: list[UserContent] = [text_block(FAILED)] if result.failed else []
     for part in result.parts:
-        if isinstance(part, Attachment) and part.kind == "document":
+        if isinstance(part, Attachment) and (moves_images or part.kind == "document"):
             moved.append(part)
-            part = text_block(_DOCUMENT_FOLLOWS)
+            part = text_block(_FOLLOWS[part.kind])
         parts.append(part)
     texts = [part["text"] for part in parts if isinstance(part, dict)]
     content = "\n\n".join(texts) if len(texts) == len(parts) else parts

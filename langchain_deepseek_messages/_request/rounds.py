@@ -4,6 +4,7 @@ A repair depends only on its own round, so it gives the same bytes on every late
 """
 
 from collections import deque
+from dataclasses import dataclass
 
 from .._wire.blocks import AssistantBlock, text_block
 from .assistant import AssistantTurn, PastCall
@@ -14,8 +15,17 @@ from .turns import UserContent
 FAILED = "[The tool call failed.]"
 _OUTCOME_UNKNOWN = "No result was recorded. The outcome is unknown: it may or may not have run."
 
+
+@dataclass(slots=True)
+class Reminder:
+    """A message in DeepSeek's `latest_reminder` role."""
+
+    position: int
+    text: str
+
+
 AnsweredCall = tuple[PastCall, ToolResult]
-Tail = list[UserContent | ToolResult]
+Tail = list[UserContent | ToolResult | Reminder]
 """What follows the results: the user's content, and results that answer no call."""
 TurnPair = tuple[list[AssistantBlock], list[AnsweredCall], Tail]
 """An assistant turn's content, its calls with their results, and the rest of the user turn."""
@@ -42,7 +52,7 @@ class Round:
         for call in turn.calls:
             self._unanswered.setdefault(call.id, deque()).append(call)
 
-    def add_content(self, content: UserContent) -> None:
+    def add_content(self, content: UserContent | Reminder) -> None:
         self.has_user_content = True
         self._tail.append(content)
 

@@ -10,11 +10,11 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from typing_extensions import is_typeddict
 
 from .._wire.json import Json
+from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..errors import InvalidRequestError
 from .schema import describes_object, repair_schema
 from .typed_dicts import as_model
 
-_DEEPSEEK_WEB_TOOLS = ("deepseek_web_search", "deepseek_read_url")
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _ALIAS_ENDING = re.compile(r"__[0-9a-f]{16}$")
 
@@ -77,12 +77,12 @@ def is_deferred(tool: Any) -> bool:
 
 
 def _server_tool(tool: Any) -> Json | None:
-    match {"type": tool} if isinstance(tool, str) else tool:
-        case {"type": kind} as given if kind in _DEEPSEEK_WEB_TOOLS:
-            return {**given, "name": given.get("name") or kind}
-        case {"type": str(kind)} as given if re.fullmatch(r"web_search_\d+", kind):
-            return {**given, "name": "web_search"}
-    return None
+    kind = server_tool_type(tool)
+    if kind is None:
+        return None
+    given = tool if isinstance(tool, dict) else {"type": kind}
+    name = (given.get("name") or kind) if kind in DEEPSEEK_WEB_TOOLS else "web_search"
+    return {**given, "name": name}
 
 
 def _function(tool: Any, label: str) -> Mapping[str, Any]:

@@ -34,4 +34,9 @@ class SystemWireTurn(TypedDict):
     content: list[TextBlock | Json]
 
 
-WireTurn = UserWireTurn | AssistantWireTurn
+class ReminderWireTurn(TypedDict):
+    role: Literal["latest_reminder"]
+    content: str
+
+
+WireTurn = UserWireTurn | AssistantWireTurn | ReminderWireTurn

@@ -1,7 +1,7 @@
 """The one walk over a history, which groups its messages into rounds and does not change them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -11,7 +11,7 @@ from .assistant import AssistantReader
 from .content import ContentReader, ToolResult
 from .report import Report
 from .roles import standardize
-from .rounds import Round, TurnPair
+from .rounds import Reminder, Round, TurnPair
 
 
 class HistoryWalker(ABC):
@@ -19,9 +19,10 @@ class HistoryWalker(ABC):
 
     def __init__(self, report: Report, same_model: Callable[[str], bool]) -> None:
         self._report = report
-        self._content = ContentReader()
+        self._content = ContentReader(report)
         self._assistant = AssistantReader(report, same_model)
         self._round = Round(report)
+        self._withdrawn_ids: Collection[str] = ()
 
     @abstractmethod
     def _write_system_run(self, run: list[tuple[int, BaseMessage]]) -> None:
@@ -44,7 +45,9 @@ class HistoryWalker(ABC):
             if kind == "ai":
                 self._add_assistant(message, position)
             elif kind == "tool":
-                self._round.add_result(self._content.tool_result(message, position))
+                self._add_result(self._content.tool_result(message, position))
+            elif kind == "chat":
+                self._round.add_content(Reminder(position, message.text))
             else:
                 self._add_user(message.content, position)
         if system_run:
@@ -53,11 +56,16 @@ class HistoryWalker(ABC):
 
     def _add_assistant(self, message: Any, position: int) -> None:
         turn = self._assistant.read(message, position)
+        self._withdrawn_ids = turn.withdrawn_ids
         if not turn.calls and _says_nothing(turn.blocks):
             return
         if self._round.has_user_content:
             self._end_round()
         self._round.add_assistant(turn)
+
+    def _add_result(self, result: ToolResult) -> None:
+        if result.call_id not in self._withdrawn_ids:
+            self._round.add_result(result)
 
     def _add_user(self, content: Any, position: int) -> None:
         if isinstance(content, str):
@@ -66,7 +74,7 @@ class HistoryWalker(ABC):
             return
         for item in self._content.user_items(content, position):
             if isinstance(item, ToolResult):
-                self._round.add_result(item)
+                self._add_result(item)
             else:
                 self._round.add_content(item)
 

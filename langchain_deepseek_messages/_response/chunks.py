@@ -22,7 +22,10 @@ _JOIN_SECONDS = 0.02
 
 
 class ChunkWriter(Listener):
+    is_watched = True
+
     def __init__(self, result: CallResult) -> None:
+        self._written = 0
         self._ready: list[ChatGenerationChunk] = []
         self._result = result
         self._as_blocks = result.as_blocks
@@ -35,7 +38,7 @@ class ChunkWriter(Listener):
         return ready
 
     def began(self, reply: ModelReply) -> None:
-        if self.written:  # a follow-up: the message keeps its id
+        if self._written:  # a follow-up: the message keeps its id
             return
         self._opening = opening_metadata(reply, self._result.model)
         # Copying these two costs a fraction of validating new ones for every token.
@@ -48,6 +51,7 @@ class ChunkWriter(Listener):
 
     def grew(self, part: Part, text: str) -> None:
         if isinstance(part, TextPart):
+            self.answer_chunks += 1
             block = {"type": "text", "text": text, "index": part.index}
             self._write([block] if self._as_blocks else text, {}, text)
         elif isinstance(part, ThinkingPart):
@@ -63,6 +67,7 @@ class ChunkWriter(Listener):
     def closed(self, part: Part) -> None:
         self.release()
         if isinstance(part, WebPart):
+            self.answer_chunks += 1
             self._write([{**standard_block(part.wire), "index": part.index}], {})
         elif isinstance(part, TextPart) and part.citations and part.pieces and self._as_blocks:
             # All at once: events v3 keeps only the last batch.
@@ -81,6 +86,8 @@ class ChunkWriter(Listener):
             self._held_call, self._held, self._released_at = None, "", monotonic()
 
     def finish(self) -> None:
+        if refusal := self._result.refusal:
+            self._write([{**refusal, "index": len(self._result.parts)}], {})
         fields = self._result.closing_fields()
         fields["response_metadata"] |= self._metadata()
         self._write_message([] if self._as_blocks else "", chunk_position="last", **fields)
@@ -94,6 +101,7 @@ class ChunkWriter(Listener):
             self.release()
 
     def _write_fragment(self, call: ToolCallPart, arguments: str, **identity: str) -> None:
+        self.answer_chunks += 1
         fragment = {"type": "tool_call_chunk", "args": arguments, "index": call.index, **identity}
         self._write_message(
             [fragment] if self._as_blocks else "",
@@ -118,10 +126,10 @@ class ChunkWriter(Listener):
 
     def _push(self, message: AIMessageChunk, text: str) -> None:
         self._ready.append(self._blank_chunk.model_copy(update={"message": message, "text": text}))
-        self.written += 1
+        self._written += 1
 
     def _metadata(self) -> Json:
-        metadata = {} if self.written else dict(self._opening)
+        metadata = {} if self._written else dict(self._opening)
         if self._as_blocks:
             metadata["output_version"] = "v1"
         return metadata

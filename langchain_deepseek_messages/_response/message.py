@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, assert_never
 
 from langchain_core.messages import AIMessage
@@ -10,7 +11,7 @@ from .._support.warn import warn
 from .._wire.json import Json
 from .._wire.web import standard_block, standard_citation
 from ..errors import ReplyWarning
-from ..replay import ENVELOPE_KEY, ReplayBlock, build_envelope
+from ..replay import ENVELOPE_KEY, ReplayBlock, ReplayEnvelope, build_envelope
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import ModelReply
 from .usage import sum_usage, usage_metadata
@@ -33,28 +34,52 @@ def opening_metadata(reply: ModelReply, model: str) -> Json:
 
 
 class CallResult:
-    """Everything that a call has received: one reply, or more when a tool call was forced."""
+    """Everything that a call has received: one reply, or more after follow-ups."""
 
     def __init__(self, model: str, *, as_blocks: bool) -> None:
         self.model = model
         self.as_blocks = as_blocks
         self.replies: list[ModelReply] = []
         self.private_replies: list[ModelReply] = []  # paid for, but not shown
+        self.reasoning_window: int | None = None
 
     @property
     def parts(self) -> list[Part]:
         return [part for reply in self.replies for part in reply.parts]
 
+    @property
+    def refusal(self) -> Json | None:
+        """LangChain's standard block, if moderation refused the reply."""
+        last = self.replies[-1]
+        if last.stop_reason != "refusal":
+            return None
+        details = last.details.get("stop_details", {})
+        block = {"type": "refusal", "refusal": str(details.get("explanation") or "")}
+        category = details.get("category")
+        return {**block, "extras": {"category": category}} if category else block
+
+    def set_aside_broken_reply(self, *, was_shown: bool) -> None:
+        """Make way for a retry. Thinking that was shown is in the caller's chunks, so it stays."""
+        if not (self.replies and self.replies[-1].is_broken):
+            return
+        broken = self.replies[-1]
+        thoughts = [part for part in broken.parts if isinstance(part, ThinkingPart) and part.pieces]
+        for thought in thoughts:
+            thought.is_abandoned = True
+        if was_shown and thoughts:
+            broken.parts = [*thoughts]
+        else:
+            self.replies.pop()
+
     def closing_fields(self) -> dict[str, Any]:
         """Return the fields that are known only at the end, and must appear only once."""
         last = self.replies[-1]
-        usage = sum_usage(reply.usage for reply in self.replies + self.private_replies)
+        # Summarization takes this for the size of the thread, so a retry must not double it.
+        answers = [reply for reply in self.replies if not reply.is_broken or reply is last]
+        usage = sum_usage(reply.usage for reply in answers + self.private_replies)
         metadata = {
             "id": self.replies[0].id,
-            "stop_reason": last.stop_reason,
-            "finish_reason": last.stop_reason,
-            "normalized_finish_reason": _FINISH_REASONS.get(last.stop_reason or "", "other"),
-            "finish_state": "suspended" if last.stop_reason == "pause_turn" else "complete",
+            **_finish_fields(last),
             "usage": usage,
             **last.details,
         }
@@ -62,15 +87,24 @@ class CallResult:
             metadata["request_id"] = last.request_id
         if self.as_blocks:
             metadata["output_version"] = "v1"
-        envelope = build_envelope(self.model, [_replay_block(part) for part in self.parts])
         return {
-            "additional_kwargs": {ENVELOPE_KEY: envelope},
+            "additional_kwargs": {ENVELOPE_KEY: self._envelope()},
             "response_metadata": metadata,
             "usage_metadata": usage_metadata(usage),
         }
 
+    def _envelope(self) -> ReplayEnvelope:
+        envelope = build_envelope(self.model, [_replay_block(part) for part in self.parts])
+        if self.refusal:
+            envelope["refused"] = True
+        if self.reasoning_window is not None:
+            envelope["reasoning_window"] = self.reasoning_window
+        return envelope
+
     def to_message(self) -> AIMessage:
         parts, first = self.parts, self.replies[0]
+        if self.refusal:  # nothing that failed review is returned
+            parts = [replace(part, pieces=[]) for part in parts if isinstance(part, ToolCallPart)]
         fields = self.closing_fields()
         fields["response_metadata"] |= opening_metadata(first, self.model)
         reasoning = "" if self.as_blocks else _joined(parts, ThinkingPart)
@@ -86,6 +120,8 @@ class CallResult:
         )
 
     def _content(self, parts: list[Part]) -> str | list[Any]:
+        if refusal := self.refusal:
+            return [refusal]
         if self.as_blocks:
             return list(filter(None, map(_standard, parts)))
         text = _joined(parts, TextPart)
@@ -98,6 +134,17 @@ class CallResult:
             warn(problem, ReplyWarning)
 
 
+def _finish_fields(reply: ModelReply) -> Json:
+    if reply.is_broken:
+        return {"normalized_finish_reason": "error"}
+    return {
+        "stop_reason": reply.stop_reason,
+        "finish_reason": reply.stop_reason,
+        "normalized_finish_reason": _FINISH_REASONS.get(reply.stop_reason or "", "other"),
+        "finish_state": "suspended" if reply.stop_reason == "pause_turn" else "complete",
+    }
+
+
 def _joined(parts: Sequence[Part], kind: type[TextPart | ThinkingPart]) -> str:
     return "".join(part.text for part in parts if isinstance(part, kind))
 
@@ -106,6 +153,8 @@ def _replay_block(part: Part) -> ReplayBlock:
     match part:
         case TextPart():
             return {"kind": "text", "length": len(part.text)}
+        case ThinkingPart(is_abandoned=True):
+            return {"kind": "thinking", "length": len(part.text), "abandoned": True}
         case ThinkingPart(signature=str(signature)):
             return {"kind": "thinking", "length": len(part.text), "signature": signature}
         case ThinkingPart():

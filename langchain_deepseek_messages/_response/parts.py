@@ -25,6 +25,8 @@ class TextPart(_Part):
 @dataclass(slots=True, eq=False)
 class ThinkingPart(_Part):
     signature: str | None = None
+    is_abandoned: bool = False
+    """Whether its request broke off and was sent again. It was shown, but is not sent back."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -18,8 +18,10 @@ _REFUSED = "The reply was refused by moderation."
 class Listener:
     """Is told how a reply grows. This one ignores it, which is all that `invoke` needs."""
 
-    written = 0
-    """How many chunks the caller has been given."""
+    is_watched = False
+    """Whether the caller sees the reply as it grows."""
+    answer_chunks = 0
+    """How many chunks of anything but thinking the caller has been given."""
 
     def take(self) -> Sequence[object]:
         """Return the chunks that are ready."""
@@ -58,7 +60,9 @@ class ModelReply:
         self.stop_reason: str | None = None
         self.details: Json = {}
         self.skipped_types: list[str] = []
-        self._listener = listener
+        self.is_broken = False
+        """Whether the request failed before the reply was complete."""
+        self.listener = listener
         self._first_index = first_index
         self._names = names
         self._allowed = allowed
@@ -73,7 +77,7 @@ class ModelReply:
 
     def begin(self, message_id: str, model: str) -> None:
         self.id, self.model = message_id, model
-        self._listener.began(self)
+        self.listener.began(self)
 
     def open_text(self) -> TextPart:
         self.parts.append(part := TextPart(self._next_index))
@@ -94,25 +98,25 @@ class ModelReply:
         if self._allowed is not None and name not in self._allowed:
             call.error = NOT_ALLOWED
         self.parts.append(call)
-        self._listener.opened(call)
+        self.listener.opened(call)
         return call
 
     def append(self, part: Part, text: str) -> None:
         part.pieces.append(text)
-        self._listener.grew(part, text)
+        self.listener.grew(part, text)
 
     def close(self, part: Part) -> None:
         if isinstance(part, ToolCallPart):
             part.parts_at_close = len(self.parts)
-        self._listener.closed(part)
+        self.listener.closed(part)
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
-        self._listener.release()
+        self.listener.release()
         for call in self.calls:
             self._judge(call)
             if call.error:
-                self._listener.rejected(call)
+                self.listener.rejected(call)
 
     def _judge(self, call: ToolCallPart) -> None:
         ended_well = self.stop_reason in _WHOLE_CALLS

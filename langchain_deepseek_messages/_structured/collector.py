@@ -13,7 +13,7 @@ from langchain_core.messages import (
 from langchain_core.runnables import AddableDict
 from pydantic_core import from_json
 
-from ..errors import DeepSeekError, StructuredOutputError
+from ..errors import ContentRefusedError, DeepSeekError, StructuredOutputError, ToolChoiceError
 from .target import Target
 
 # For each output, we or LangChain parse all the arguments so far. Spacing the outputs by the
@@ -68,7 +68,8 @@ class Collector:
 
     def result(self) -> Any:
         if self._error:
-            if not self._error.raw_message:  # only a reply that arrived makes a parsing error
+            is_about_reply = isinstance(self._error, ToolChoiceError | ContentRefusedError)
+            if not (is_about_reply and self._error.raw_message):  # nothing to parse came
                 raise self._error
             return {"raw": self._error.raw_message, "parsed": None, "parsing_error": self._error}
         raw: Any = message_chunk_to_message(_added(self._pieces))

@@ -13,6 +13,7 @@ from .._request.media import Attachment
 from .._support.recent import Recent
 from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
+from .integrity import is_cut, without_damaged_extras
 
 _IMAGE_SIGNATURES = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
@@ -88,11 +89,15 @@ def _process_image(image: Attachment, policy: AttachmentPolicy) -> tuple[Payload
     _check_size(image, len(data), policy.max_source_bytes)
     signature = _IMAGE_SIGNATURES.match(data)
     kind, lost_frames = (signature and signature.lastgroup) or "", False
+    if kind == "png":
+        data = without_damaged_extras(data)
     if kind and find_spec("PIL"):
         from .pillow import fit
 
         convert = kind not in _SERVICE_FORMATS
         data, kind, lost_frames = fit(data, kind, policy, image.label, convert=convert)
+    elif is_cut(data, kind):
+        raise UnsupportedContentError(f"{image.label} is a damaged {kind.upper()} image.")
     if kind not in _SERVICE_FORMATS:
         raise UnsupportedContentError(
             f"{image.label} is not JPEG, PNG, GIF or WebP. BMP and TIFF need the `images` extra."

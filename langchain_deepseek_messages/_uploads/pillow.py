@@ -12,6 +12,7 @@ from ..attachments._policy import AttachmentPolicy
 from ..errors import UnsupportedContentError
 
 _JPEG_QUALITY = 85
+_ENDINGS = {"png": b"IEND\xaeB`\x82", "jpeg": b"\xff\xd9", "gif": b"\x00;"}
 _SHRINK = 0.8
 _USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 _BOMB = (Image.DecompressionBombError, Image.DecompressionBombWarning)
@@ -29,6 +30,8 @@ def fit(
             if image.width * image.height > policy.max_source_pixels:
                 raise Image.DecompressionBombError
             if not convert and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
+                if not data.endswith(_ENDINGS.get(kind, b"")):
+                    image.load()  # which fails if it is cut, and not if something was appended
                 return data, kind, False
             # The further frames of a JPEG are previews and depth maps.
             has_frames = kind != "jpeg" and getattr(image, "is_animated", False)

@@ -1,6 +1,7 @@
 """Decides, with no network, what becomes of each attachment of a request."""
 
 import base64
+import math
 from collections.abc import Mapping, Sequence
 
 from .._request.media import Attachment
@@ -8,13 +9,18 @@ from .._request.report import Report
 from .._wire.blocks import text_block
 from .._wire.json import Json
 from ..attachments._policy import AttachmentPolicy
-from ..errors import AttachmentWarning, UnsupportedContentError
+from ..errors import AttachmentWarning, DeepSeekError, UnsupportedContentError
 from .budget import count_over_budget
 from .payloads import Payload, payload_of
 
 MAX_DOCUMENTS = 20
+_DOCUMENTS_STEP = 5
 _TEXT_ONLY = "[Image omitted: this model reads text only.]"
 _OVER_BUDGET = "[Image omitted: the conversation holds more images than a request can carry.]"
+
+
+def placeholder_block(item: Attachment) -> Json:
+    return {"type": "text", "text": item.placeholder}
 
 
 class AttachmentPlan:
@@ -23,27 +29,60 @@ class AttachmentPlan:
     def __init__(
         self, attachments: Sequence[Attachment], policy: AttachmentPolicy, *, reads_images: bool
     ) -> None:
-        self.images = [item for item in attachments if item.kind == "image"]
-        self.documents = [item for item in attachments if item.kind == "document"]
+        self.payloads: dict[Attachment, Payload] = {}
+        self.replaced: dict[Attachment, DeepSeekError] = {}
+        """A tool's attachments that go as placeholders, each with the reason."""
+        self._attachments = attachments
         self._policy = policy
         self._reads_images = reads_images
-        sendable = attachments if reads_images else self.documents
-        self.payloads = {
-            item: payload_of(item, policy) for item in sendable if item.source.data is not None
-        }
+        for item in attachments:
+            if item.source.data is not None and (reads_images or item.kind == "document"):
+                self._prepare(item)
+
+    @property
+    def images(self) -> list[Attachment]:
+        return self._sendable("image")
+
+    @property
+    def documents(self) -> list[Attachment]:
+        return self._sendable("document")
+
+    def _sendable(self, kind: str) -> list[Attachment]:
+        return [
+            item for item in self._attachments if item.kind == kind and item not in self.replaced
+        ]
+
+    def _prepare(self, item: Attachment) -> None:
+        try:
+            self.payloads[item] = payload_of(item, self._policy)
+        except UnsupportedContentError as problem:
+            self.give_up(item, problem)
+
+    def give_up(self, item: Attachment, problem: DeepSeekError) -> None:
+        """Replace a tool's attachment by its placeholder, or raise for the caller's own."""
+        if item.placeholder is None:
+            raise problem
+        self.replaced[item] = problem
 
     def check_documents(self) -> None:
+        if not self._policy.upload:
+            problem = "can only be sent by upload, which the attachments policy turns off"
+            for item in filter(self.payloads.__contains__, self.documents):
+                self.give_up(item, UnsupportedContentError(f"{item.label} {problem}."))
+        self._limit_documents()
+
+    def _limit_documents(self) -> None:
+        """Drop the tools' oldest documents, in steps, so that the prompt seldom changes."""
+        excess = len(self.documents) - MAX_DOCUMENTS
+        if excess <= 0:
+            return
+        problem = f"is past DeepSeek's limit of {MAX_DOCUMENTS} documents in a request"
+        from_tools = [item for item in self.documents if item.placeholder]
+        for item in from_tools[: math.ceil(excess / _DOCUMENTS_STEP) * _DOCUMENTS_STEP]:
+            self.give_up(item, UnsupportedContentError(f"{item.label} {problem}."))
         if len(self.documents) > MAX_DOCUMENTS:
-            raise UnsupportedContentError(
-                f"{self.documents[MAX_DOCUMENTS].label} is past DeepSeek's limit of "
-                f"{MAX_DOCUMENTS} documents in a request. Remove older ones from the history."
-            )
-        to_upload = self.to_upload(self.documents)
-        if to_upload and not self._policy.upload:
-            raise UnsupportedContentError(
-                f"{next(iter(to_upload.values())).label} can only be sent by upload, which the "
-                "attachments policy turns off. Pass its text instead."
-            )
+            label = self.documents[MAX_DOCUMENTS].label
+            raise UnsupportedContentError(f"{label} {problem}. Remove older ones from the history.")
 
     def kept_images(self, *, inline: bool) -> list[Attachment]:
         if not self._reads_images:
@@ -63,6 +102,9 @@ class AttachmentPlan:
             report.note(AttachmentWarning, self._explain(left_out))
         placeholder: Json = {**text_block(_OVER_BUDGET if self._reads_images else _TEXT_ONLY)}
         blocks = dict.fromkeys(left_out, placeholder)
+        for item, problem in self.replaced.items():
+            report.replaced_tool_content(problem)
+            blocks[item] = placeholder_block(item)
         for image in kept:
             if image in self.payloads and self.payloads[image].lost_frames:
                 report.note(AttachmentWarning, f"{image.label} is cut to its first page or frame.")

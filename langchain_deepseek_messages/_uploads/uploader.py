@@ -27,7 +27,7 @@ class Uploader:
 
     def __init__(self, api: FilesApi, policy: AttachmentPolicy) -> None:
         self.ids: dict[Payload, str] = {}
-        self.failed: Attachment | None = None
+        self.failures: dict[Payload, BaseException] = {}
         self._api = api
         self._policy = policy
         self._records = Records(api.endpoint, policy)
@@ -57,6 +57,7 @@ class Uploader:
         yield from self._records.forget(stale)
 
     def _upload_missing(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
+        self.failures = {}
         queue = deque(payload for payload in wanted if payload not in self.ids)
         running: dict[Job, Payload] = {}
         failure: BaseException | None = None
@@ -76,7 +77,7 @@ class Uploader:
                     if isinstance(outcome, Done):
                         self.ids[payload] = str(outcome.result)
                     elif isinstance(outcome, Failed):
-                        failure, self.failed = outcome.error, wanted[payload]
+                        failure = self.failures[payload] = outcome.error
                     else:  # abandoned, so we take over
                         queue.append(payload)
         finally:

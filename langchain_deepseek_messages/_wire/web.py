@@ -1,12 +1,22 @@
 """Web tool blocks and citations, between the wire's shape and LangChain's. Nothing is dropped."""
 
+import re
 from typing import cast
 
 from .blocks import WebBlock
 from .json import Json
 
+DEEPSEEK_WEB_TOOLS = ("deepseek_web_search", "deepseek_read_url")
 RESULT_TYPES = ("web_search_tool_result", "web_fetch_tool_result")
 _CITATION_FIELDS = ("url", "title", "cited_text")
+
+
+def server_tool_type(tool: object) -> str | None:
+    """Return the type of a tool that runs on the server, given as a dict or as that type alone."""
+    kind = tool.get("type") if isinstance(tool, dict) else tool
+    if not isinstance(kind, str):
+        return None
+    return kind if kind in DEEPSEEK_WEB_TOOLS or re.fullmatch(r"web_search_\d+", kind) else None
 
 
 def standard_block(wire: Json) -> Json:

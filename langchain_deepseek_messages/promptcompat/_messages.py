@@ -44,6 +44,8 @@ def _flatten(turns: list[WireTurn]) -> Iterator[WireTurn]:
             names = {block["id"]: block["name"] for block in blocks if block["type"] == "tool_use"}
             text = markup.assistant_text(blocks) or "(no text)"
             yield {"role": "assistant", "content": [text_block(text)]}
+        elif turn["role"] == "latest_reminder":
+            yield turn
         else:
             parts = [_user_parts(block, names) for block in turn["content"]]
             yield {"role": "user", "content": [flat for part in parts for flat in part]}
@@ -52,6 +54,7 @@ def _flatten(turns: list[WireTurn]) -> Iterator[WireTurn]:
 def _user_parts(part: UserBlock, names: Mapping[str, str]) -> Iterator[UserContent]:
     if isinstance(part, Attachment):
         part.source = part.source._replace(title=markup.escape(part.source.title))
+        part.placeholder = part.placeholder and markup.escape(part.placeholder)
         yield part
     elif part["type"] == "text":
         yield text_block(markup.escape(part["text"]))

@@ -9,7 +9,7 @@ from .._request.content import ToolResult
 from .._request.media import Attachment
 from .._request.report import Report
 from .._request.roles import to_message
-from .._request.rounds import FAILED, TurnPair
+from .._request.rounds import FAILED, Reminder, TurnPair
 from .._request.system import system_text
 from .._request.turns import UserContent
 from .._request.walker import HistoryWalker
@@ -50,24 +50,37 @@ class _TranscriptWriter(HistoryWalker):
                 for call, _ in calls
             ]
             self.turns.append(("assistant", markup.assistant_text([*blocks, *uses])))
-            self.turns += [_result_turn(result, call.name) for call, result in calls]
-            self.turns += map(_tail_turn, tail)
+            self.turns += [_result_turn(result, call.name, self._report) for call, result in calls]
+            self.turns += [_tail_turn(item, self._report) for item in tail]
         self.turns += [("system", markup.escape(text)) for text in self._system_texts]
         self._system_texts = []
 
 
-def _tail_turn(item: UserContent | ToolResult) -> tuple[str, str]:
+def _tail_turn(item: UserContent | ToolResult | Reminder, report: Report) -> tuple[str, str]:
+    if isinstance(item, Reminder):
+        return "user", markup.escape(item.text)
     if isinstance(item, ToolResult):
-        return _result_turn(item, "")
+        return _result_turn(item, "", report)
     return "user", markup.escape(_text(item))
 
 
-def _result_turn(result: ToolResult, called: str) -> tuple[str, str]:
-    texts = [FAILED if result.failed else "", *map(_text, result.parts)]
+def _result_turn(result: ToolResult, called: str, report: Report) -> tuple[str, str]:
+    texts = [FAILED if result.failed else "", *(_tool_text(part, report) for part in result.parts)]
     return "tool", markup.result_text(result.name or called, markup.paragraphs(texts))
+
+
+def _tool_text(content: UserContent, report: Report) -> str:
+    if not isinstance(content, Attachment):
+        return content["text"]
+    report.replaced_tool_content(_cannot_carry(content))
+    return content.placeholder or ""
+
+
+def _cannot_carry(attachment: Attachment) -> UnsupportedContentError:
+    return UnsupportedContentError(f"{attachment.label} cannot be carried by a plain-text prompt.")
 
 
 def _text(content: UserContent) -> str:
     if isinstance(content, Attachment):
-        raise UnsupportedContentError(f"{content.label} cannot be carried by a plain-text prompt.")
+        raise _cannot_carry(content)
     return content["text"]

@@ -9,8 +9,9 @@ from typing import Any
 
 import deepseek_recipe as recipe
 
+from ._extended import check_extended_mode, rewrite_reminders
 from ._files import FilesRoutes
-from ._wire import RejectedError
+from ._wire import RejectedError, list_at, type_of
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -41,6 +42,8 @@ def judge(content: bytes, files: FilesRoutes, *, files_beta: bool, context_windo
         _Rewriter(files, files_beta=files_beta).rewrite(body)
         request = recipe.MessagesRequest(json.dumps(body)).convert(_OPTIONS)
         is_pro = request.model_version == _PRO
+        thinking = request.conversation.thinking_mode
+        check_extended_mode(json.loads(content), thinking=thinking, is_pro=is_pro)
         encoding = recipe.DeepseekV4Encoding() if is_pro else recipe.DeepseekV41Encoding()
         prompt = encoding.render_conversation(request.conversation).prompt
         max_tokens = request.resolve_max_tokens(len(prompt) // CHARACTERS_PER_TOKEN, context_window)
@@ -60,18 +63,19 @@ class _Rewriter:
         self._stale_ids: list[str] = []
 
     def rewrite(self, body: Any) -> None:
-        if tools := _list(body, "tools"):
-            tools[:] = [tool for tool in tools if not _type(tool).startswith("deepseek_")]
-        for message in _list(body, "messages"):
+        if tools := list_at(body, "tools"):
+            tools[:] = [tool for tool in tools if not type_of(tool).startswith("deepseek_")]
+        rewrite_reminders(list_at(body, "messages"))
+        for message in list_at(body, "messages"):
             self._rewrite_content(message)
         if self._stale_ids:
             problem = "file_ids do not exist or are not created under your account"
             raise RejectedError(f"{problem}: {', '.join(self._stale_ids)}")
 
     def _rewrite_content(self, holder: Any) -> None:
-        blocks = _list(holder, "content")
-        known = [block for block in blocks if _type(block) != "web_fetch_tool_result"]
-        blocks[:] = [self._block(block, _type(holder)) for block in known]
+        blocks = list_at(holder, "content")
+        known = [block for block in blocks if type_of(block) != "web_fetch_tool_result"]
+        blocks[:] = [self._block(block, type_of(holder)) for block in known]
 
     def _block(self, block: Any, holder_type: str) -> Any:
         match block:
@@ -94,13 +98,3 @@ class _Rewriter:
         if block is None:
             self._stale_ids.append(file_id)
         return block
-
-
-def _list(holder: object, name: str) -> list[Any]:
-    """Whatever is of the wrong shape is left for DeepSeek's code to refuse."""
-    value = holder.get(name) if isinstance(holder, dict) else None
-    return value if isinstance(value, list) else []
-
-
-def _type(value: object) -> str:
-    return str(value.get("type")) if isinstance(value, dict) else ""

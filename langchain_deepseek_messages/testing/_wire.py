@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from ._script import Stall, Status
 
@@ -55,3 +56,13 @@ def stall_actions(stall: Stall, keep_alive: bytes) -> Iterator[Action]:
     for _ in range(beats):
         yield from (_KEEP_ALIVE_SECONDS, keep_alive)
     yield max(0.0, stall.seconds - beats * _KEEP_ALIVE_SECONDS)
+
+
+def list_at(holder: object, name: str) -> list[Any]:
+    """Return a list in a body. What has the wrong shape is left for DeepSeek's code to refuse."""
+    value = holder.get(name) if isinstance(holder, dict) else None
+    return value if isinstance(value, list) else []
+
+
+def type_of(value: object) -> str:
+    return str(value.get("type")) if isinstance(value, dict) else ""

@@ -9,7 +9,7 @@ import pytest
 from langchain_core import exceptions as core
 
 from langchain_deepseek_messages import DeepSeekError, errors
-from langchain_deepseek_messages.testing import Cut, Emulator, Reply, Stall, Status
+from langchain_deepseek_messages.testing import Cut, Emulator, Stall, Status
 from tests.support import KEY, ROUTES, Pieces, mocked
 
 NOW = {"retry-after": "0"}
@@ -126,11 +126,11 @@ def test_invoke_is_retried_at_any_point(pauses):
     assert (reply.text, len(reply.additional_kwargs["deepseek_replay"]["blocks"])) == ("Whole", 2)
 
 
-def test_a_stream_is_retried_only_before_its_first_content(pauses):
+def test_a_stream_is_retried_only_before_its_answer(pauses):
     reply = ROUTES["stream"](Emulator([Cut("Lost", after=3), "Whole"]).chat_model(), "Go")
     assert (reply.text, reply.response_metadata["model_name"]) == ("Whole", "deepseek-flash")
 
-    emulator = Emulator([Cut(Reply(thinking="Seen"), after=4), "Whole"])
+    emulator = Emulator([Cut("Seen", after=-3), "Whole"])
     with pytest.raises(core.IncompleteStreamError):
         ROUTES["stream"](emulator.chat_model(), "Go")
     assert len(emulator.requests) == 1

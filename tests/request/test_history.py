@@ -62,7 +62,7 @@ def test_runs_merge_and_empty_things_go():
         HumanMessage([]),
         calling("a", "b", additional_kwargs={"reasoning_content": "Hm"}),
         result("b", ""),
-        result("a", [{"type": "reasoning", "reasoning": "x"}, TOOL_USE]),
+        result("a", []),
         HumanMessage([{"type": "thinking", "thinking": "x"}, TOOL_USE, "Next"]),
     ]
     request = sent(history)
@@ -165,6 +165,20 @@ REPAIRS = {
         ["user: text", "assistant: thinking text", "user: text"],
         "Found",
     ),
+    "foreign search result": (
+        [
+            GO,
+            AIMessage([{"type": "mcp_tool_result", "content": "It rains.", "signature": "x"}]),
+            GO,
+        ],
+        ["user: text", "assistant: thinking text", "user: text"],
+        '[mcp_tool_result: {"content":"It rains."}]',
+    ),
+    "spoken reply": (
+        [GO, AIMessage([{"type": "audio", "base64": "AAAA", "transcript": "Hello."}]), GO],
+        ["user: text", "assistant: thinking text", "user: text"],
+        '[audio: {"transcript":"Hello."}]',
+    ),
     "surrogate": ([GO, HumanMessage("a\ud83db \ud83d\ude42")], ["user: text text"], "a\ufffdb 🙂"),
 }
 
@@ -239,7 +253,30 @@ def test_every_spelling_of_a_history_gives_the_same_request():
             ),
         ],
     ]
-    assert [sent(history).body for history in spellings] == [clean] * 3
+    junk = {"id": 7, "name": 5, "type": "message", "status": "done", "response_metadata": "x"}
+    junk |= {"additional_kwargs": None, "usage_metadata": 1, "message_type": "x", "artifact": 1}
+    spellings.append(
+        [{**junk, **item} if isinstance(item, dict) else item for item in spellings[0]]
+    )
+    bedrock_call = {"toolUseId": "a", "name": "get_weather", "input": {"city": "Oslo"}}
+    bedrock_result = {"toolUseId": "a", "content": [{"text": "result a"}]}
+    gemini_call = {"id": "a", "name": "get_weather", "args": {"city": "Oslo"}}
+    for call, outcome in [
+        (
+            {"role": "assistant", "content": [{"toolUse": bedrock_call}]},
+            {"role": "user", "content": [{"toolResult": bedrock_result}]},
+        ),
+        (
+            {"role": "model", "parts": [{"functionCall": gemini_call}]},
+            {"role": "user", "parts": [{"functionResponse": {"id": "a", "response": "result a"}}]},
+        ),
+        (
+            {**openai_call('{"city":"Oslo"}')["function"], "type": "function_call", "call_id": "a"},
+            {"type": "function_call_output", "call_id": "a", "output": "result a"},
+        ),
+    ]:
+        spellings.append([("system", "Rules"), "Go", call, outcome, "Go"])
+    assert [sent(history).body for history in spellings] == [clean] * 7
 
 
 def test_records_in_a_tool_result_are_sent_as_json():
@@ -258,6 +295,12 @@ def test_records_in_a_tool_result_are_sent_as_json():
     [
         {"type": "file", "name": "a.py", "size": 3, "url": "https://git.example/a.py"},
         {"type": "file", "name": "a.py", "file_id": "7"},
+        {"type": "text", "text": "Ship it", "author": "bob"},
+        {"type": "text", "text": "Ship it", "id": 42},
+        {"type": "function_call", "name": "main"},
+        {"type": "reasoning", "reasoning": "x"},
+        {"type": "tool_result", "passed": 3},
+        {"toolUse": {"name": "main"}},
         {"type": "file", "data": {"size": 3}},
         {"type": "document", "source": "wiki"},
         {"type": "document", "score": 0.9, "text": "Found."},
@@ -265,15 +308,9 @@ def test_records_in_a_tool_result_are_sent_as_json():
         {"type": "video", "title": "Cats", "url": "https://video.example/1"},
     ],
 )
-def test_a_record_that_looks_like_media_is_sent_as_json(record):
+def test_a_record_that_looks_like_a_block_is_sent_as_json(record):
     content = sent([GO, calling("a"), result("a", [record])]).body["messages"][2]["content"][0]
     assert json.loads(content["content"]) == record
-
-
-def test_real_audio_in_a_tool_result_is_refused():
-    audio = {"type": "audio", "base64": "AAAA", "mime_type": "audio/wav", "seconds": 1}
-    with pytest.raises(UnsupportedContentError, match=r"messages\[2\]"):
-        sent([GO, calling("a"), result("a", [audio])])
 
 
 def test_half_a_surrogate_pair_in_written_arguments():
@@ -300,8 +337,6 @@ def test_past_arguments_that_json_lacks():
         HumanMessage([{"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}]),
         HumanMessage([{"type": "file", "base64": "AAAA", "mime_type": "video/mp4"}]),
         HumanMessage([{"type": "hologram", "id": 1}]),
-        ToolMessage([{"type": "video", "url": "https://a.example"}], tool_call_id="a"),
-        AIMessage([{"type": "audio", "base64": "AAAA"}]),
         SystemMessage([{"type": "image", "url": "https://a.example"}]),
     ],
 )

@@ -1,5 +1,7 @@
+from itertools import chain, pairwise
+
 import pytest
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, ChatMessage, SystemMessage
 
 from langchain_deepseek_messages.errors import HistoryWarning, InvalidRequestError, SettingsWarning
 from tests.support import calling, get_time, get_weather, result, sent, shape
@@ -136,3 +138,40 @@ def test_when_all_tools_are_deferred_the_same_one_stays_at_the_start():
     after = sent(["Go", AIMessage("OK"), "On", SystemMessage([addition])], tools)
     assert after.prompt.startswith(before.prompt)
     assert "second" in after.prompt
+
+
+@pytest.mark.parametrize("model", ["deepseek-flash", "deepseek-v4-pro"])
+def test_a_repeated_note_is_the_newest_again(model):
+    notes = [part for note in ("open", "closed", "open") for part in (OK, "On", ("system", note))]
+    latest = prompts([A, "Go", *notes], system_updates="append", model=model)[-1]
+    assert "".join(map(str, latest)).endswith("A\n\nopen\n\nclosed\n\nopen")
+
+
+def test_notes_grow_the_request_linearly_and_seldom_miss_the_cache():
+    def request(count):
+        turns = [[("system", f"Note {n:>40}"), f"Question {n}", OK] for n in range(count)]
+        return sent([A, "Go", OK, *chain(*turns)][:-1], system_updates="append")
+
+    assert request(1000).size < 600_000
+    assert request(2000).size < 1_200_000
+    assert all(f"Note {n:>40}" in request(300).prompt for n in (0, 150, 299))
+    requests = [request(count).prompt for count in range(100, 130)]
+    assert sum(not later.startswith(earlier) for earlier, later in pairwise(requests)) <= 3
+
+
+DAY = "2026-11-09,Monday,Singapore,Web,English"
+REMINDER = {"role": "latest_reminder", "content": DAY}
+
+
+@pytest.mark.parametrize("reminder", [REMINDER, ChatMessage(DAY, role="Latest_Reminder")])
+def test_a_reminder_keeps_its_role_at_deepseek_alone(reminder):
+    history = [reminder, "Go", calling("a"), result("a"), reminder, "On"]
+    turns = sent(history).body["messages"]
+    assert [n for n, turn in enumerate(turns) if turn == REMINDER] == [0, 4]
+    with pytest.warns(HistoryWarning, match="goes as user text"):
+        assert shape(sent(history, base_url=GATEWAY))[0] == "user: text text"
+
+
+def test_a_reminder_with_no_user_message_after_it_is_left_out():
+    with pytest.warns(HistoryWarning, match="latest_reminder"):
+        assert shape(sent(["Go", REMINDER])) == ["user: text"]

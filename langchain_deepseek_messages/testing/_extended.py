@@ -1,0 +1,62 @@
+"""The rules that DeepSeek's code does not know yet: extended mode, and reminders.
+
+They follow DeepSeek's documentation and public reports of its errors.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .._wire.json import Json
+from ._wire import RejectedError, list_at, type_of
+
+_REMINDER_PARTS = 5
+
+
+def check_extended_mode(body: Json, *, thinking: bool, is_pro: bool) -> None:
+    tools = list_at(body, "tools")
+    has_web = any(type_of(tool).startswith("deepseek_") for tool in tools)
+    has_title = _option(body, "title", "enabled") is True
+    safety = _option(body, "safety_check", "level") or "low"
+    if safety not in ("low", "high"):
+        raise RejectedError("safety_check.level must be low or high")
+    if not (has_web or has_title or safety == "high"):
+        return
+    if is_pro and (has_web or has_title):
+        raise RejectedError("Web tools and title are not supported by this model")
+    features = "web tools, title or safety_check"
+    if not thinking and any("input_schema" in tool for tool in tools):
+        raise RejectedError(
+            f"client tools can only be used together with {features} in thinking mode"
+        )
+    if safety == "high" and not has_web and _option(body, "tool_choice", "type") in ("any", "tool"):
+        raise RejectedError("tool_choice must be auto or none with safety_check")
+    if any(tool.get("defer_loading") for tool in tools):
+        raise RejectedError(f"`defer_loading` cannot be used together with {features}")
+    if any(type_of(block) != "text" for block in _blocks_in_results(body)):
+        raise RejectedError(
+            f"only text content is supported in `tool_result` blocks with {features}"
+        )
+
+
+def rewrite_reminders(messages: list[Any]) -> None:
+    """Check each reminder, and make it user text, which DeepSeek's code can render."""
+    for message, following in zip(messages, [*messages[1:], None], strict=False):
+        match message:
+            case {"role": "latest_reminder", "content": str(text)}:
+                is_result = any(type_of(b) == "tool_result" for b in list_at(following, "content"))
+                if (following or {}).get("role") != "user" or is_result:
+                    raise RejectedError("latest_reminder must be directly before a user message")
+                if text.count(",") < _REMINDER_PARTS - 1:
+                    raise RejectedError("latest_reminder must have five comma-separated parts")
+                message["role"] = "user"
+
+
+def _option(body: Json, name: str, key: str) -> object:
+    return body[name].get(key) if isinstance(body.get(name), dict) else None
+
+
+def _blocks_in_results(body: Json) -> Iterator[Any]:
+    for message in list_at(body, "messages"):
+        for block in list_at(message, "content"):
+            if type_of(block) == "tool_result":
+                yield from list_at(block, "content")
