@@ -5,6 +5,7 @@ try:
 except ImportError as error:
     raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
 
+from ._moderation import ModerationRecoveryMiddleware
 from ._prompt_cache import PromptCacheMiddleware
 
-__all__ = ["PromptCacheMiddleware"]
+__all__ = ["ModerationRecoveryMiddleware", "PromptCacheMiddleware"]

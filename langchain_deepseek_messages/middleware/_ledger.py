@@ -1,20 +1,13 @@
-"""Rewrites an agent's request so that it extends the one before it.
+"""The ledger: what `PromptCacheMiddleware` keeps in an agent's state.
 
-The ledger lives in checkpoints. One that cannot be used just starts a new baseline.
+It lives in users' checkpoints, so every version must stay readable. Version 2 adds
+`prompt_digest`. A ledger that cannot be used reads as empty, which starts a new baseline.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any, Literal
+import hashlib
+from typing import Any, Literal, NotRequired
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from typing_extensions import TypedDict
-
-from .._config.call_config import CallConfig
-from .._request.content import blocks_of
-from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
-from .._wire.blocks import text_block
 
 
 class Entry(TypedDict):
@@ -26,126 +19,46 @@ class Entry(TypedDict):
 
 
 class Ledger(TypedDict):
-    version: Literal[1]
+    version: Literal[2]
     model: str
     entries: list[Entry]
+    prompt_digest: NotRequired[str]  # stands for a baseline prompt that is too long to keep
 
 
-@dataclass(frozen=True)
-class CachePlan:
-    system: SystemMessage | None
-    messages: list[Any]
-    tools: list[Any]
-    ledger: Ledger
-    pending: Entry | None  # waits for its reply's id
-
-    def ledger_after(self, result: Sequence[BaseMessage]) -> Ledger | None:
-        if self.pending is None:
-            return self.ledger
-        reply_id = next((message.id for message in result if isinstance(message, AIMessage)), None)
-        if reply_id is None:
-            return None
-        entry: Entry = {**self.pending, "reply_id": reply_id}
-        return {**self.ledger, "entries": [*self.ledger["entries"], entry]}
-
-
-def plan_request(
-    stored: object,
-    system: SystemMessage | None,
-    messages: Sequence[BaseMessage],
-    tools: Mapping[str, Any],
-    config: CallConfig,
-) -> CachePlan | None:
-    """Return the request to send instead, or None to send the one that was given."""
-    if not (config.system_in_history or config.tools_in_history) or _changes_tools(system):
-        return None
-    prompt = system_text(system.content, 0) if system else ""
-    entries = _usable_entries(stored, messages, tools, config)
-    change = _change(entries, prompt, tools)
-    baseline, *updates = [*entries, change] if change else entries
-    has_no_turn_to_follow = change and (not messages or isinstance(messages[-1], AIMessage))
-    if has_no_turn_to_follow or not _fit_in_history(updates, messages, config):
-        baseline = change = {"reply_id": "", "prompt": prompt, "tools": list(tools)}
-        entries, updates = [], []
-    return CachePlan(
-        SystemMessage(baseline["prompt"]) if baseline["prompt"] else None,
-        _with_updates(messages, updates),
-        [tools[name] for entry in (baseline, *updates) for name in entry["tools"]],
-        {"version": 1, "model": config.model.name, "entries": entries},
-        change,
-    )
-
-
-def _usable_entries(
-    stored: Any, messages: Sequence[BaseMessage], tools: Mapping[str, Any], config: CallConfig
-) -> list[Entry]:
-    """Return the stored entries, or none after summarization, a removed tool or another model."""
-    match stored:
-        case {"version": 1, "model": config.model.name, "entries": list(entries)}:
-            present = {message.id for message in messages}
-            if all(
-                entry["reply_id"] in present and all(name in tools for name in entry["tools"])
-                for entry in entries
-            ):
-                return entries
-    return []
-
-
-def _change(entries: list[Entry], prompt: str, tools: Mapping[str, Any]) -> Entry | None:
-    prompts = [entry["prompt"] for entry in entries if entry["prompt"] is not None]
-    known = {name for entry in entries for name in entry["tools"]}
-    change: Entry = {
-        "reply_id": "",
-        "prompt": None if prompts and prompts[-1] == prompt else prompt,
-        "tools": [name for name in tools if name not in known],
+def write_ledger(model: str, entries: list[Entry], *, keep_text: bool) -> Ledger:
+    if keep_text:
+        return {"version": 2, "model": model, "entries": entries}
+    baseline, *updates = entries
+    return {
+        "version": 2,
+        "model": model,
+        "entries": [{**baseline, "prompt": ""}, *updates],
+        "prompt_digest": _digest(baseline["prompt"] or ""),
     }
-    return change if change["prompt"] is not None or change["tools"] else None
 
 
-def _fit_in_history(
-    updates: list[Entry], messages: Sequence[BaseMessage], config: CallConfig
-) -> bool:
-    """Say whether the route takes these updates, and they would mean the same there."""
-    if not config.tools_in_history and any(entry["tools"] for entry in updates):
-        return False
-    prompts = [entry["prompt"] for entry in updates if entry["prompt"] is not None]
-    # A snapshot cannot be empty, and it would supersede the thread's own updates.
-    later = messages[len(_opening(messages)) :]
-    has_own = any(isinstance(message, SystemMessage) and message.text for message in later)
-    return not prompts or (config.system_in_history and all(prompts) and not has_own)
+def read_ledger(stored: Any, model: str, current_prompt: str) -> list[Entry]:
+    """Return the entries of a sound ledger for this model, or else none."""
+    match stored:
+        case {"version": 1 | 2, "entries": [{"prompt": str()}, *_] as entries}:
+            if stored.get("model") != model or not all(map(_is_entry, entries)):
+                return []
+        case _:
+            return []
+    baseline, *updates = stored["entries"]
+    if "prompt_digest" not in stored:
+        return [baseline, *updates]
+    if stored["prompt_digest"] != _digest(current_prompt):
+        return []
+    return [{**baseline, "prompt": current_prompt}, *updates]  # type: ignore[typeddict-item]
 
 
-def _opening(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Return the thread's own leading system messages, which are part of every prompt."""
-    return list(
-        takewhile(
-            lambda message: (
-                isinstance(message, SystemMessage) and MODE_KEY not in message.additional_kwargs
-            ),
-            messages,
-        )
-    )
+def _is_entry(entry: object) -> bool:
+    match entry:
+        case {"reply_id": str(), "prompt": str() | None, "tools": list(tools)}:
+            return all(isinstance(name, str) for name in tools)
+    return False
 
 
-def _changes_tools(system: SystemMessage | None) -> bool:
-    return system is not None and any(kind in TOOL_CHANGES for kind, _ in blocks_of(system.content))
-
-
-def _with_updates(messages: Sequence[BaseMessage], updates: list[Entry]) -> list[BaseMessage]:
-    opening = [system_text(message.content, 0) for message in _opening(messages)]
-    before = {entry["reply_id"]: _update_message(entry, opening) for entry in updates}
-    last = before.pop("", None)
-    merged: list[BaseMessage] = []
-    for message in messages:
-        merged += [before[message.id], message] if message.id in before else [message]
-    return [*merged, last] if last else merged
-
-
-def _update_message(entry: Entry, opening: list[str]) -> SystemMessage:
-    texts = [entry["prompt"], *opening] if entry["prompt"] else []
-    content: list[Any] = [text_block(text) for text in texts]
-    content += [
-        {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}}
-        for name in entry["tools"]
-    ]
-    return SystemMessage(content, additional_kwargs={MODE_KEY: "replace"})
+def _digest(prompt: str) -> str:
+    return hashlib.sha256(prompt.encode(errors="surrogatepass")).hexdigest()

@@ -1,4 +1,5 @@
 import asyncio
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -10,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import cache
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
-from langchain_deepseek_messages.testing import Emulator
+from langchain_deepseek_messages.testing import Emulator, Status
 from tests.support import THREAD, get_time, get_weather
 
 DEFERRED = {"defer_loading": True}
@@ -140,3 +141,60 @@ def test_another_model_is_left_alone():
     agent = create_agent(model, middleware=[PromptCacheMiddleware()], checkpointer=InMemorySaver())
     assert agent.invoke({"messages": "Go"}, THREAD)["messages"][-1].text == "Hi"
     assert agent.get_state(THREAD).values.keys() == {"messages"}
+
+
+def thread_with(model, prompts, said="On"):
+    """Take one turn for each prompt, and return the agent."""
+    saver = InMemorySaver()
+    for prompt in prompts:
+        middleware = [Setup(prompt, "time"), PromptCacheMiddleware()]
+        agent = create_agent(
+            model, [get_weather, get_time], middleware=middleware, checkpointer=saver
+        )
+        agent.invoke({"messages": said}, THREAD)
+    return agent
+
+
+def test_a_long_changing_prompt_fills_neither_the_window_nor_the_checkpoints():
+    emulator = Emulator(lambda request: "OK", context_window=131_000)
+    prompts = [f"{turn:>4}" * 10_000 for turn in range(40)]
+    agent = thread_with(emulator.chat_model(max_tokens=100), prompts, said="word" * 1200)
+
+    assert not any(request.rejection for request in emulator.requests)
+    assert any(extensions(emulator.requests))
+    sizes = Counter()
+    for (_, _, channel, _), (_, blob) in agent.checkpointer.blobs.items():
+        sizes[channel] += len(blob)
+    assert 0 < sizes["deepseek_prompt_cache"] < sizes["messages"] / 2
+
+
+def test_a_long_prompt_that_stays_is_not_stored_and_tools_are_still_added():
+    assert extensions(run(("A" * 9000, "time"), ("A" * 9000, "weather time"))) == [True]
+
+
+def test_overflow_starts_a_new_baseline():
+    emulator = Emulator(lambda request: "OK", context_window=1200)
+    thread_with(emulator.chat_model(max_tokens=9), ["A" * 1900, "B" * 1900])
+    assert [bool(request.rejection) for request in emulator.requests] == [False, True, False]
+    assert emulator.requests[-1].body["system"] == "B" * 1900
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [None, [], [5], [{}], [{"prompt": "A"}], [{"prompt": "A", "reply_id": [], "tools": 1}]],
+)
+def test_a_damaged_ledger_starts_a_baseline(entries):
+    emulator = Emulator(lambda request: "OK")
+    agent = thread_with(emulator.chat_model(), "AB")
+    ledger = {"version": 1, "model": "deepseek-flash", "entries": entries}
+    agent.update_state(THREAD, {"deepseek_prompt_cache": ledger})
+    agent.invoke({"messages": "On"}, THREAD)
+    assert emulator.requests[-1].body["system"] == "B"
+
+
+def test_behind_with_fallbacks_only_our_model_gets_the_updates():
+    ours, other = Emulator(["OK", "OK", Status(400)]), Emulator(["Fallback"])
+    fallback = other.chat_model(base_url="http://127.0.0.1")
+    thread_with(ours.chat_model().with_fallbacks([fallback]), "ABC")
+    assert extensions(ours.requests) == [True, True]
+    assert other.requests[0].body["system"] == "C"
