@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench soak test-lowest test-newest test-postgres
+.PHONY: demo test lint bench soak endurance test-lowest test-newest test-postgres
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -22,6 +22,9 @@ bench: $(VENV)/dev.stamp
 
 soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+endurance: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.endurance $(ARGS)
 
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)-lowest
