@@ -34,6 +34,7 @@ from ._http.session import Clients
 from ._request.roles import to_message
 from ._request.tools import normalize_tools
 from ._response.message import PROVIDER
+from ._structured import answer_check
 from ._structured.runnable import StructuredOutput
 from ._structured.target import Target
 from ._support.warn import remember_caller
@@ -170,7 +171,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         if schema is None and method != "json_mode":
             raise InvalidRequestError('A schema is needed, unless method is "json_mode".')
         target = Target(schema)
-        traced = {"kwargs": {"method": method}, "schema": schema}
+        traced = {"kwargs": {"method": method}, "schema": target.traced}
         options = {**kwargs, "tool_choice": "any", "ls_structured_output_format": traced}
         model = self.bind_tools([target.tool, *(tools or ())], **options)
         return StructuredOutput(model, target, include_raw=include_raw)
@@ -240,7 +241,8 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
     ) -> tuple[PreparedCall, Clients]:
         config = CallConfig(self, {**kwargs, "stop": stop})
-        call = PreparedCall(config, messages, as_blocks=self.output_version == "v1")
+        check = kwargs.get(answer_check.ARGUMENT)
+        call = PreparedCall(config, messages, check, as_blocks=self.output_version == "v1")
         return call, self._clients(call.config.settings)
 
     def _clients(self, settings: Settings) -> Clients:
@@ -282,7 +284,9 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         config = CallConfig(self, {**kwargs, "stop": stop})
-        return f"{self._llm_type}:{cache_key(config, self.output_version)}"
+        key = f"{self._llm_type}:{cache_key(config, self.output_version)}"
+        check = kwargs.get(answer_check.ARGUMENT)
+        return f"{key}:{check.cache_key}" if check else key
 
     def _resolve_model_profile(self) -> ModelProfile | None:
         try:

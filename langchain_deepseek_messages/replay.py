@@ -26,7 +26,7 @@ class ReplayBlock(TypedDict):
     signature: NotRequired[str]
     """For thinking: the signature, if the service sent one. It may be empty."""
     abandoned: NotRequired[bool]
-    """For thinking: it was streamed by a request that then broke off, and is not sent back."""
+    """It is not sent back: thinking whose request broke off, or a call that was corrected."""
 
 
 class ReplayEnvelope(TypedDict):

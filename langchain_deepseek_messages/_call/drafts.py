@@ -7,6 +7,7 @@ from .._request.history import Conversation
 from .._request.media import Attachment
 from .._request.report import Report
 from .._request.tool_choice import ToolChoice
+from .._structured.answer_check import AnswerCheck
 from .._wire.json import Json, encode, mend_surrogates
 from ..errors import InvalidRequestError
 
@@ -18,6 +19,8 @@ class Ask:
     conversation: Conversation
     choice: ToolChoice
     thinking: bool
+    check: AnswerCheck | None
+    """Judges the structured answer, if one is wanted."""
     title: bool = True
     """False leaves out the title that the settings may ask for."""
 

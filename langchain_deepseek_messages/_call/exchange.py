@@ -1,6 +1,6 @@
 """Sends the requests of one call: their attachments, extensions, retries and recoveries."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 from .._config.call_config import CallConfig
 from .._http.failures import request_id, translated
@@ -13,7 +13,7 @@ from .._request.media import Attachment
 from .._request.report import Report
 from .._request.tools import client_tool_names, wire_name
 from .._response.message import CallResult
-from .._response.reply import Listener, ModelReply
+from .._response.reply import CallRules, Listener, ModelReply
 from .._uploads.resolver import Resolver, cited_file_ids
 from .._wire.json import Json
 from ..attachments._files import FilesApi
@@ -23,6 +23,7 @@ from .drafts import Ask, serialize
 from .fitting import ContextFit
 from .modes import tool_mode
 from .reading import read_reply
+from .slips import find_fault
 
 MAX_REQUEST_BYTES = 48 * 2**20
 
@@ -152,7 +153,8 @@ class Exchange:
         # With a free choice, a call to an unknown tool is for the agent to answer.
         is_free = ask.choice.mode == "auto" and len(ask.choice.allowed) == len(names)
         allowed = None if is_free else set(map(wire_name, ask.choice.allowed))
-        return self._mode.reply_class(listener, first_index, names, allowed)
+        rules = CallRules(names, allowed, partial(find_fault, ask.conversation.tools, ask.check))
+        return self._mode.reply_class(listener, first_index, rules)
 
 
 class RequestTooLargeError(InvalidRequestError, ContextWindowExceededError):

@@ -12,8 +12,8 @@ from ..promptcompat._messages import PromptReply, prompt_input
 
 
 class ToolMode(Protocol):
-    can_force: bool
-    """Whether naming a tool makes the model call it."""
+    is_native: bool
+    """Whether the service knows of the tools, and so can force a call. A prompt can only ask."""
     reply_class: type[ModelReply]
 
     def model_input(
@@ -24,7 +24,7 @@ class ToolMode(Protocol):
 
 
 class NativeMode:
-    can_force = True
+    is_native = True
     reply_class = ModelReply
 
     def __init__(self, config: CallConfig) -> None:
@@ -37,7 +37,7 @@ class NativeMode:
 
 
 class PromptMode:
-    can_force = False  # a prompt can only ask
+    is_native = False
     reply_class: type[ModelReply] = PromptReply
 
     def model_input(

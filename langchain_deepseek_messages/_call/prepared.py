@@ -11,33 +11,50 @@ from .._request.report import Report
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools
 from .._response.chunks import ChunkWriter
+from .._response.gaps import warn_of_gaps
 from .._response.message import CallResult
 from .._response.reply import Listener
+from .._structured.answer_check import AnswerCheck
+from .._structured.target import Target
 from ..errors import ContentRefusedError, DeepSeekError, InvalidRequestError, SettingsWarning
+from .answers import check_answer, write_answer_as_text
 from .connection import connect
 from .exchange import Exchange
 from .fitting import ContextFit
 from .followups import FollowUps, first_ask
 from .moderation import name_suspects
+from .modes import tool_mode
 
 
 class PreparedCall:
     """A call that is ready to run. Building one checks all that can be checked without I/O."""
 
     def __init__(
-        self, config: CallConfig, messages: Sequence[BaseMessage], *, as_blocks: bool
+        self,
+        config: CallConfig,
+        messages: Sequence[BaseMessage],
+        check: AnswerCheck | None = None,
+        *,
+        as_blocks: bool,
     ) -> None:
         config.arguments.warn_of_ignored()
         self.config = config
         self._messages = list(messages)
         self._bound_tools = normalize_tools(config.tools)
+        choice = config.tool_choice
+        if config.response_format:
+            check = AnswerCheck(Target(config.response_format))
+            self._bound_tools = normalize_tools([*self._bound_tools, check.target.tool])
+            choice = {None: "any", "auto": "any", "none": check.target.name}.get(
+                str(choice) if choice else None, choice
+            )
         self._report = Report(messages, strict=config.settings.history_policy == "strict")
         conversation = read_history(messages, self._bound_tools, config, self._report)
         if not conversation.turns:
             raise InvalidRequestError("messages needs a user or assistant message with content.")
         names = client_tool_names(conversation.tools)
         self._check_extended_mode(has_client_tools=bool(names))
-        self._ask = first_ask(conversation, read_tool_choice(config.tool_choice, names), config)
+        self._ask = first_ask(conversation, read_tool_choice(choice, names), check, config)
         self._fit = ContextFit(config, conversation, self._report)
         has_server_tools = any(map(is_server_tool, conversation.tools))
         self._result = CallResult(config.model.name, as_blocks=as_blocks or has_server_tools)
@@ -45,7 +62,12 @@ class PreparedCall:
     def stream(self) -> Flow[None]:
         """Yield the reply's chunks as they come."""
         writer = ChunkWriter(self._result)
-        yield from self._run(writer)
+        if self.config.response_format:  # its text is known only once the answer is valid
+            yield from self._run(Listener())
+            for reply in self._result.replies:
+                writer.replay(reply)
+        else:
+            yield from self._run(writer)
         writer.finish()
         yield from writer.take()
 
@@ -81,7 +103,10 @@ class PreparedCall:
             raise
         if self._fit.shed_turns:
             self._result.reasoning_window = len(self._ask.conversation.turns) - self._fit.shed_turns
-        self._result.warn_of_gaps()
+        if self._ask.check:
+            finish = write_answer_as_text if self.config.response_format else check_answer
+            finish(self._result, self._ask.check)
+        warn_of_gaps(self._result.replies, tools_are_native=tool_mode(self.config).is_native)
 
     def _extended(self, added: Sequence[BaseMessage]) -> Conversation:
         return read_history([*self._messages, *added], self._bound_tools, self.config, Report())

@@ -13,7 +13,7 @@ from .settings import SETTING_NAMES, Settings
 from .spellings import EFFORT_HOLDERS, HARMLESS, HARMLESS_VALUES, SPELLINGS, UNSUPPORTED
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
-CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS
+CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS | {"response_format"}
 
 _SECRETS = names_with("secret", Settings)
 # Read as settings, these cannot contradict our own rules.
@@ -66,7 +66,8 @@ def hide_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def without_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that a trace may show."""
-    shown = {name: value for name, value in given.items() if not _is_secret(name)}
+    public = (name for name in given if not (_is_secret(name) or name.startswith("_")))
+    shown = {name: given[name] for name in public}
     if isinstance(given.get("model_kwargs"), Mapping):
         shown["model_kwargs"] = without_secrets(given["model_kwargs"])
     return shown
@@ -136,8 +137,13 @@ def _lift_from_profile(values: dict[str, Any]) -> None:
                 values.setdefault(name, profile[name])
 
 
-def _ignored_options(values: Mapping[str, Any]) -> list[str]:
+def _ignored_options(values: dict[str, Any]) -> list[str]:
+    """Take out a format that has no schema, and name the options that have no effect."""
     ignored = []
+    match values.get("response_format"):
+        case {"type": "json_object" | "text"}:
+            ignored.append("response_format")
+            del values["response_format"]
     match values.get("thinking"):
         case {"budget_tokens": int()}:
             ignored.append("budget_tokens")

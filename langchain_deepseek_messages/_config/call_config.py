@@ -34,6 +34,7 @@ class CallConfig:
         tool_arguments |= self.arguments.values
         self.tools = tool_arguments["tools"]
         self.tool_choice = tool_arguments["tool_choice"]
+        self.response_format = self.arguments.values.get("response_format")
 
         self.root = resolve_root(
             settings.base_url or os.environ.get(BASE_URL_VARIABLE) or OFFICIAL_BASE_URL

@@ -36,4 +36,6 @@ def cache_key(config: CallConfig, output_version: str | None) -> str:
         name: values[name] for name, default in _ANSWER_DEFAULTS.items() if values[name] != default
     }
     call = [config.root, output_version, config.tools, config.tool_choice, changed]
+    if config.response_format:
+        call.append(config.response_format)
     return f"{config.model.name}:{hashlib.sha256(encode(call)).hexdigest()}"

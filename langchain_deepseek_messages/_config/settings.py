@@ -82,6 +82,9 @@ class Settings(BaseModel):
     max_retries: Accepts[int, int | None] = setting(2, "delivery", ge=0)
     """How often to repeat a request after a transient failure, while nothing has been shown."""
 
+    max_corrections: int = setting(1, ge=0)
+    """How often an unusable reply is sent back to the model with the reason. 0 turns that off."""
+
     default_headers: Accepts[dict[str, str] | None, Mapping[str, str] | None] = setting(
         None, "delivery", "merged", "secret", exclude=True
     )

@@ -97,6 +97,10 @@ class AssistantReader:
             turn.reasoning_window = envelope["reasoning_window"]
         if message.invalid_tool_calls:
             _restore_order(turn.calls, entries)
+            turn.withdrawn_ids = {
+                entry.get("id", "") for entry in entries if entry.get("abandoned")
+            } - {""}
+            turn.calls = [call for call in turn.calls if call.id not in turn.withdrawn_ids]
 
     def _read_blocks(
         self, content: list[Any], position: int, *, own: bool

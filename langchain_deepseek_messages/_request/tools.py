@@ -6,14 +6,12 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from typing_extensions import is_typeddict
-
+from .._support.warn import warn
 from .._wire.json import Json
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
-from ..errors import InvalidRequestError
-from .schema import describes_object, repair_schema
-from .typed_dicts import as_model
+from ..errors import InvalidRequestError, SettingsWarning
+from .schemas.definitions import Definition, read_definition
+from .schemas.repair import RepairedSchema, as_list
 
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _ALIAS_ENDING = re.compile(r"__[0-9a-f]{16}$")
@@ -55,17 +53,16 @@ def _untitled(value: Any) -> Any:
 def normalize_tool(tool: Any, label: str) -> Json:
     if server_tool := _server_tool(tool):
         return server_tool
-    function = _function(tool, label)
-    name = function.get("name")
-    schema = function.get("input_schema") or function.get("parameters") or {}
+    name, description, schema = define(tool, label)
     if not name or not isinstance(name, str):
         raise InvalidRequestError(f"{label} has no name.")
     if not isinstance(schema, dict) or not describes_object(schema):
         raise InvalidRequestError(f"{label}: a tool's parameters must be the schema of an object.")
     normalized: Json = {"name": name}
-    if function.get("description"):
-        normalized["description"] = str(function["description"])
-    normalized["input_schema"] = repair_schema(schema)
+    if description:
+        normalized["description"] = str(description)
+    normalized["input_schema"] = repair_schema(schema, name).schema | {"type": "object"}
+    normalized["input_schema"].setdefault("properties", {})
     if is_deferred(tool):
         normalized["defer_loading"] = True
     return normalized
@@ -85,25 +82,37 @@ def _server_tool(tool: Any) -> Json | None:
     return {**given, "name": name}
 
 
-def _function(tool: Any, label: str) -> Mapping[str, Any]:
+def define(tool: Any, label: str) -> Definition:
+    """Read a client tool, or raise an error that starts with `label`."""
     match tool:
-        case {"function": dict(function)}:
-            return function
+        case {"function": dict()}:
+            pass
         case {"type": str(kind)} if kind.lower() not in ("function", "custom", "object"):
             raise InvalidRequestError(
                 f"{label} is of type {kind[:40]!r}, which DeepSeek does not have. Its server tools "
                 "are deepseek_web_search, deepseek_read_url and web_search_20250305."
             )
-        case {"name": _}:
-            return dict(tool)
-        case {"title": name, **schema}:
-            description = schema.pop("description", "")
-            return {"name": name, "description": description, "parameters": schema}
     try:
-        convertible = as_model(tool) if is_typeddict(tool) else tool
-        return dict(convert_to_openai_tool(convertible)["function"])
-    except (KeyError, NameError, RuntimeError, TypeError, ValueError) as cause:
+        return read_definition(tool)
+    except (AttributeError, KeyError, NameError, RuntimeError, TypeError, ValueError) as cause:
         raise InvalidRequestError(f"{label} cannot be used as a tool: {cause}") from cause
+
+
+def repair_schema(schema: Json, name: str) -> RepairedSchema:
+    repaired = RepairedSchema(schema)
+    if repaired.faults:
+        places = ", ".join(repaired.faults[:5])
+        warn(
+            f"The schema of {name[:128]!r} is not valid at {places}. A repaired copy is sent.",
+            SettingsWarning,
+        )
+    return repaired
+
+
+def describes_object(schema: Json) -> bool:
+    return any(
+        str(kind).lower() in ("object", "dict") for kind in as_list(schema.get("type") or "object")
+    )
 
 
 def is_server_tool(tool: Json) -> bool:

@@ -1,16 +1,13 @@
 """The one message that the caller gets, from the replies of a call."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, assert_never
 
 from langchain_core.messages import AIMessage
 
-from .._support.warn import warn
 from .._wire.json import Json
 from .._wire.web import standard_block, standard_citation
-from ..errors import ReplyWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, ReplayEnvelope, build_envelope
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import ModelReply
@@ -26,7 +23,6 @@ _FINISH_REASONS = {
     "refusal": "refusal",
     "model_context_window_exceeded": "context_exceeded",
 }
-_CLOSING_DSML_TAG = re.compile(r"</\s*[|｜]+\s*DSML\s*[|｜]+[\w ]*>\s*$")
 
 
 def opening_metadata(reply: ModelReply, model: str) -> Json:
@@ -57,6 +53,17 @@ class CallResult:
         block = {"type": "refusal", "refusal": str(details.get("explanation") or "")}
         category = details.get("category")
         return {**block, "extras": {"category": category}} if category else block
+
+    def adopt(self, reply: ModelReply) -> None:
+        """Make a private reply part of the message."""
+        taken = {part.id for part in self.parts if isinstance(part, ToolCallPart)}
+        for call in reply.calls:
+            while call.id in taken:  # some hosts number the calls of every reply from 0
+                call.id += "_"
+        for index, part in enumerate(reply.parts, start=len(self.parts)):
+            part.index = index
+        self.private_replies.remove(reply)
+        self.replies.append(reply)
 
     def set_aside_broken_reply(self, *, was_shown: bool) -> None:
         """Make way for a retry. Thinking that was shown is in the caller's chunks, so it stays."""
@@ -102,7 +109,8 @@ class CallResult:
         return envelope
 
     def to_message(self) -> AIMessage:
-        parts, first = self.parts, self.replies[0]
+        first = self.replies[0]
+        parts = [p for p in self.parts if not (isinstance(p, ToolCallPart) and p.is_abandoned)]
         if self.refusal:  # nothing that failed review is returned
             parts = [replace(part, pieces=[]) for part in parts if isinstance(part, ToolCallPart)]
         fields = self.closing_fields()
@@ -128,10 +136,6 @@ class CallResult:
         # Web blocks that nobody asked for still have to be kept.
         web = [standard_block(part.wire) for part in parts if isinstance(part, WebPart)]
         return [*web, text] if web else text
-
-    def warn_of_gaps(self) -> None:
-        for problem in _gaps(self.replies):
-            warn(problem, ReplyWarning)
 
 
 def _finish_fields(reply: ModelReply) -> Json:
@@ -159,6 +163,8 @@ def _replay_block(part: Part) -> ReplayBlock:
             return {"kind": "thinking", "length": len(part.text), "signature": signature}
         case ThinkingPart():
             return {"kind": "thinking", "length": len(part.text)}
+        case ToolCallPart(is_abandoned=True):
+            return {"kind": "tool_use", "id": part.id, "abandoned": True}
         case ToolCallPart():
             return {"kind": "tool_use", "id": part.id}
         case WebPart():
@@ -187,29 +193,3 @@ def _standard_call(call: ToolCallPart) -> Json:
     if call.error:
         return {"type": "invalid_tool_call", **identity, "args": call.text, "error": call.error}
     return {"type": "tool_call", **identity, "args": call.arguments}
-
-
-def _gaps(replies: Sequence[ModelReply]) -> list[str]:
-    last = replies[-1]
-    gaps = [
-        f"A call to {call.name[:128]!r} is in invalid_tool_calls and will not run. {call.error}"
-        for reply in replies
-        for call in reply.calls
-        if call.error
-    ]
-    gaps += [
-        f"The reply had a block of the unknown type {kind!r}, which was left out."
-        for reply in replies
-        for kind in dict.fromkeys(reply.skipped_types)
-    ]
-    if last.stop_reason == "max_tokens" and all(isinstance(p, ThinkingPart) for p in last.parts):
-        gaps.append(
-            "Thinking used up max_tokens, so the reply has no answer. Raise max_tokens, lower "
-            "reasoning_effort, or set thinking=False."
-        )
-    if not last.calls and _CLOSING_DSML_TAG.search(_joined(last.parts, TextPart)[-200:]):
-        gaps.append(
-            "The reply ends with DSML tool-call markup as text, which is never run. This server "
-            'does not seem to parse tool calls: try tool_mode="prompt".'
-        )
-    return gaps

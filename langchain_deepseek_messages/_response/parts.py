@@ -38,6 +38,8 @@ class ToolCallPart(_Part):
     arguments: Json = field(default_factory=dict)
     error: str | None = None
     """Why the call must not run."""
+    is_abandoned: bool = False
+    """Whether a corrected call has taken its place."""
     parts_at_close: int | None = None
     """How many parts the reply had when this one closed."""
 

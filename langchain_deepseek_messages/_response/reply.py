@@ -1,9 +1,11 @@
 """The reply to one request, as it is assembled."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from .._wire.json import Json, parse_arguments
+from .markup import MarkupFilter
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})
@@ -34,6 +36,31 @@ class Listener:
     def closed(self, part: Part) -> None: ...
     def rejected(self, call: ToolCallPart) -> None: ...
 
+    def replay(self, reply: "ModelReply") -> None:
+        """Be told all at once of a reply that grew unseen."""
+        self.began(reply)
+        for part in reply.parts:
+            if isinstance(part, ToolCallPart):
+                self.opened(part)
+            if part.pieces:
+                self.grew(part, part.text)
+            self.closed(part)
+        for call in reply.calls:
+            if call.error:
+                self.rejected(call)
+
+
+@dataclass(frozen=True)
+class CallRules:
+    """What a request allows of the tool calls in its reply."""
+
+    names: Mapping[str, str]
+    """The caller's own names for tools, by the name that was sent."""
+    allowed: Collection[str] | None
+    """The sent names that may be called, or None to leave that to the caller."""
+    find_fault: Callable[[str, Json], str | None]
+    """Says why a tool must not run with these arguments, if it must not."""
+
 
 class ModelReply:
     """Collects parts, and decides which of the calls may run.
@@ -41,17 +68,10 @@ class ModelReply:
     Args:
         listener: Is told of each change.
         first_index: The index of the first part. A follow-up continues an earlier reply's.
-        names: The caller's own names for tools, by the name that was sent.
-        allowed: The sent names that may be called, or None to leave that to the caller.
+        rules: Say which calls may run.
     """
 
-    def __init__(
-        self,
-        listener: Listener,
-        first_index: int,
-        names: Mapping[str, str],
-        allowed: Collection[str] | None,
-    ) -> None:
+    def __init__(self, listener: Listener, first_index: int, rules: CallRules) -> None:
         self.id = ""
         self.model = ""
         self.request_id: str | None = None
@@ -64,12 +84,29 @@ class ModelReply:
         """Whether the request failed before the reply was complete."""
         self.listener = listener
         self._first_index = first_index
-        self._names = names
-        self._allowed = allowed
+        self._rules = rules
+        self._markup = MarkupFilter()
+        self._filtered: TextPart | None = None
 
     @property
     def calls(self) -> list[ToolCallPart]:
         return [part for part in self.parts if isinstance(part, ToolCallPart)]
+
+    @property
+    def has_leaked_markup(self) -> bool:
+        """Whether it wrote a tool call as text, and made no real one."""
+        return self._markup.has_found_markup and not self.calls
+
+    @property
+    def is_only_thinking(self) -> bool:
+        said = (part for part in self.parts if not isinstance(part, ThinkingPart))
+        is_blank = all(isinstance(part, TextPart) and not part.text.strip() for part in said)
+        return is_blank and not self._markup.has_found_markup and not self.skipped_types
+
+    @property
+    def has_ended_turn(self) -> bool:
+        """Whether the model stopped of its own accord."""
+        return self.stop_reason in _WHOLE_CALLS and "stop_sequence" not in self.details
 
     @property
     def _next_index(self) -> int:
@@ -94,24 +131,40 @@ class ModelReply:
         return part
 
     def open_call(self, call_id: str, name: str) -> ToolCallPart:
-        call = ToolCallPart(self._next_index, id=call_id, name=self._names.get(name, name))
-        if self._allowed is not None and name not in self._allowed:
+        self.release_text()
+        call = ToolCallPart(self._next_index, id=call_id, name=self._rules.names.get(name, name))
+        if self._rules.allowed is not None and name not in self._rules.allowed:
             call.error = NOT_ALLOWED
         self.parts.append(call)
         self.listener.opened(call)
         return call
 
     def append(self, part: Part, text: str) -> None:
+        if type(part) is TextPart and ("<" in text or self._markup.held):
+            self._filtered, text = part, self._markup.feed(text, part.pieces)
+            if not text:
+                return
         part.pieces.append(text)
         self.listener.grew(part, text)
+
+    def release_text(self) -> None:
+        """Show the text that was held back, now that nothing will take its place."""
+        if self._filtered and self._markup.held:
+            self._filtered.pieces.append(text := self._markup.take())
+            self.listener.grew(self._filtered, text)
 
     def close(self, part: Part) -> None:
         if isinstance(part, ToolCallPart):
             part.parts_at_close = len(self.parts)
+        elif not self._markup.has_found_markup:
+            self.release_text()
         self.listener.closed(part)
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
+        is_correctable = self.has_leaked_markup and self.has_ended_turn
+        if not (is_correctable or self.is_broken):
+            self.release_text()
         self.listener.release()
         for call in self.calls:
             self._judge(call)
@@ -127,5 +180,6 @@ class ModelReply:
             call.error = call.error or (MALFORMED if ended_well else CUT)
         else:
             call.arguments = arguments
+            call.error = call.error or self._rules.find_fault(call.name, arguments)
         if self.stop_reason == "refusal":  # which can come after the whole answer
             call.error = _REFUSED

@@ -13,8 +13,8 @@ from langchain_core.messages import (
 from langchain_core.runnables import AddableDict
 from pydantic_core import from_json
 
-from ..errors import ContentRefusedError, DeepSeekError, StructuredOutputError, ToolChoiceError
-from .target import Target
+from ..errors import ContentRefusedError, DeepSeekError, ToolChoiceError
+from .answer_check import AnswerCheck, Valid
 
 # For each output, we or LangChain parse all the arguments so far. Spacing the outputs by the
 # arguments' growth keeps the total linear.
@@ -24,8 +24,9 @@ _GROWTH_BETWEEN_OUTPUTS = 1.05
 class Collector:
     """Takes one reply, as a message or as chunks."""
 
-    def __init__(self, target: Target, *, include_raw: bool) -> None:
-        self._target = target
+    def __init__(self, check: AnswerCheck, *, include_raw: bool) -> None:
+        self._check = check
+        self._target = check.target
         self._include_raw = include_raw
         self._pieces: list[Any] = []
         self._error: DeepSeekError | None = None
@@ -56,6 +57,20 @@ class Collector:
             return self._unshown_raw()
         return self._new_preview() if fragments else []
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether `is_stale` would hold up an event loop."""
+        if self._check.has_judged or not self._pieces:
+            return False
+        return self._target.is_slow(len(str(self._pieces[0].tool_calls)))
+
+    def is_stale(self) -> bool:
+        """Say whether an LLM cache gave an answer that the schema's class no longer takes."""
+        if self._check.has_judged or not self._pieces:
+            return False
+        verdicts = self._check.verdicts_on(self._pieces[0])
+        return bool(verdicts) and not any(isinstance(verdict, Valid) for verdict in verdicts)
+
     def finish_stream(self) -> Iterator[Any]:
         if self._include_raw:
             yield from self._unshown_raw()
@@ -81,27 +96,13 @@ class Collector:
             return {"raw": raw, "parsed": None, "parsing_error": error}
 
     def _parse(self, raw: AIMessage) -> Any:
-        name = self._target.tool["name"]
-        context: dict[str, Any] = {
-            "raw_message": raw,
-            "status_code": 200,
-            "request_id": raw.response_metadata.get("request_id"),
-        }
-        call = next((call for call in raw.tool_calls if call["name"] == name), None)
-        if call is None:
-            problem = f"The model called another tool, not {name!r}. Its calls are in raw_message."
-            raise StructuredOutputError(problem, **context)
-        try:
-            return self._target.parse(call["args"])
-        except ValueError as cause:
-            problem = f"The answer does not match the schema {name!r}: {cause}"
-            raise StructuredOutputError(problem, **context) from cause
+        return self._check.answer_in(raw).value
 
     def _add_fragment(self, fragment: ToolCallChunk) -> None:
         text = fragment["args"] or ""
         self._length += len(text)
-        if self._call_index is None and fragment["name"] == self._target.tool["name"]:
-            self._call_index = fragment["index"]
+        if fragment["name"] == self._target.name:  # a later answer may be a correction
+            self._call_index, self._arguments = fragment["index"], []
         if fragment["index"] == self._call_index:
             self._arguments.append(text)
 

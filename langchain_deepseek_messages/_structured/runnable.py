@@ -1,5 +1,6 @@
 """The runnable that `with_structured_output` returns."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -7,8 +8,11 @@ from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from .answer_check import ARGUMENT, AnswerCheck
 from .collector import Collector
 from .target import Target
+
+_MAX_STALE_ANSWERS = 20
 
 
 class StructuredOutput(Runnable[LanguageModelInput, Any]):
@@ -48,34 +52,55 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     ) -> AsyncIterator[Any]:
         return self._atransform_stream_with_config(_only(input), self._astream, config, **kwargs)
 
-    def _collector(self) -> Collector:
-        return Collector(self._target, include_raw=self._include_raw)
+    def _collector(self, check: AnswerCheck) -> Collector:
+        return Collector(check, include_raw=self._include_raw)
 
     def _invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        with self._collector() as collector:
-            collector.add(self._model.invoke(input, config, **kwargs))
+        for check in self._checks():
+            with self._collector(check) as collector:
+                collector.add(self._model.invoke(input, config, **kwargs, **_given(check)))
+            if not collector.is_stale():
+                break
         return collector.result()
 
     async def _ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        with self._collector() as collector:
-            collector.add(await self._model.ainvoke(input, config, **kwargs))
+        for check in self._checks():
+            with self._collector(check) as collector:
+                collector.add(await self._model.ainvoke(input, config, **kwargs, **_given(check)))
+            is_stale = (
+                await asyncio.to_thread(collector.is_stale)
+                if collector.is_slow
+                else collector.is_stale()
+            )
+            if not is_stale:
+                break
         return collector.result()
 
+    def _checks(self) -> Iterator[AnswerCheck]:
+        """Yield checks with new cache keys, to get past answers that a validator once took."""
+        return (AnswerCheck(self._target, generation) for generation in range(_MAX_STALE_ANSWERS))
+
     def _stream(self, inputs: Iterator[Any], config: Any = None, **kwargs: Any) -> Iterator[Any]:
-        with self._collector() as collector:
-            for chunk in self._model.stream(next(inputs), config, **kwargs):
+        check = AnswerCheck(self._target)
+        with self._collector(check) as collector:
+            for chunk in self._model.stream(next(inputs), config, **kwargs, **_given(check)):
                 yield from collector.add(chunk)
         yield from collector.finish_stream()
 
     async def _astream(
         self, inputs: AsyncIterator[Any], config: Any = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        with self._collector() as collector:
-            async for chunk in self._model.astream(await anext(inputs), config, **kwargs):
+        check, input = AnswerCheck(self._target), await anext(inputs)
+        with self._collector(check) as collector:
+            async for chunk in self._model.astream(input, config, **kwargs, **_given(check)):
                 for output in collector.add(chunk):
                     yield output
         for output in collector.finish_stream():
             yield output
+
+
+def _given(check: AnswerCheck) -> dict[str, Any]:
+    return {ARGUMENT: check}
 
 
 async def _only(item: Any) -> AsyncIterator[Any]:

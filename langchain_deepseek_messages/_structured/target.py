@@ -1,18 +1,23 @@
 """The tool that stands for a schema, and the way from its arguments to the caller's value."""
 
+import sys
 from typing import Any
 
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, RootModel
 
-from .._request.schema import repair_schema, takes_only_objects
-from .._request.tools import normalize_tool
-from .._wire.json import Json
-from .validation import Validator
+from .._request.schemas.definitions import check_size
+from .._request.schemas.references import follow_pointer
+from .._request.tools import describes_object, normalize_tool, repair_schema
+from .._wire.json import Json, encode
+from ..errors import InvalidRequestError
+from .near_misses import decoded, unwrapped
 
 _DEFAULT_NAME = "answer"
 _DEFAULT_DESCRIPTION = "Give the final answer, as the arguments of this call."
 _WRAPPER_KEY = "value"
+_TABLES = ("$defs", "definitions")
+_LARGE_CHARACTERS = 10_000
 
 
 class Target:
@@ -27,44 +32,110 @@ class Target:
             schema = self._class.model_json_schema()
         definition = self._from_dict(schema) if isinstance(schema, dict) else schema
         self.tool = normalize_tool(definition, "The schema")
+        self.traced = _as_traced(self.tool)
         self.tool.setdefault("description", _DEFAULT_DESCRIPTION)
-        self._validator = Validator(self.tool["input_schema"])
+
+    @property
+    def name(self) -> str:
+        return str(self.tool["name"])
+
+    @property
+    def identity(self) -> str:
+        """Tells apart classes that have one schema, but different validators."""
+        return f"{self._class.__module__}.{self._class.__qualname__}" if self._class else "schema"
+
+    def is_slow(self, characters: int) -> bool:
+        """Say whether checking an answer of this size would hold up an event loop."""
+        must_import = self._class is None and "jsonschema" not in sys.modules
+        return must_import or characters > _LARGE_CHARACTERS
 
     def _from_dict(self, schema: Json) -> Json:
+        try:
+            check_size(schema)
+        except ValueError as cause:
+            raise InvalidRequestError(f"The schema cannot be used: {cause}.") from None
         match schema.get("json_schema", schema):
             case {"name": name, "schema": dict(inner)} as named:  # OpenAI's response_format
                 schema = inner | {"title": name, "description": named.get("description")}
-            case {"type": "json_schema", "schema": dict(inner)}:  # Anthropic's output format
+            case {"type": "json_schema", "schema": dict(inner)} | {"schema": dict(inner)}:
                 schema = inner
-            case {"function": _} | {"name": str()}:
+            case {"name": str(name), "type": kind} if (
+                kind not in ("function", "custom") and "input_schema" not in schema
+            ):
+                schema = {k: v for k, v in schema.items() if k != "name"} | {"title": name}
+            case {"function": _} | {"toolSpec": _} | {"name": str()}:
                 return schema
-        parameters = {k: v for k, v in schema.items() if k not in ("title", "description")}
-        if not takes_only_objects(parameters):  # a tool's arguments can only be an object
-            self._wrapped = True
-            shared = {k: parameters.pop(k) for k in ("$defs", "definitions") if k in parameters}
-            properties = {"properties": {_WRAPPER_KEY: parameters}, "required": [_WRAPPER_KEY]}
-            parameters = repair_schema(properties | shared)
         name = schema.get("title") or _DEFAULT_NAME
+        parameters = {k: v for k, v in schema.items() if k not in ("title", "description")}
+        self._wrapped = not _takes_only_objects(parameters)
+        if self._wrapped:
+            parameters = _as_only_property(parameters, str(name))
         return {"name": name, "description": schema.get("description"), "parameters": parameters}
 
-    def parse(self, arguments: Json) -> Any:
-        """Return the caller's value, or raise ValueError."""
-        if self._class is not None:
-            if issubclass(self._class, BaseModel):
-                return self._class.model_validate(self._unwrap(arguments))
-            return self._class(**arguments)  # pydantic 1
-        if problem := self._validator.first_problem(arguments):
-            raise ValueError(problem)
-        return self._unwrap(arguments)
+    def parse(self, arguments: Json) -> tuple[Any, Any]:
+        """Return the caller's value and its JSON form, or raise what the validator raises."""
+        arguments = unwrapped(arguments, self.tool)
+        try:
+            return self._validated(arguments), self._unwrap(arguments)
+        except ValueError:
+            schema = self.tool["input_schema"]
+            mended = decoded(arguments, [schema], schema)
+            if mended == arguments:
+                raise
+        return self._validated(mended), self._unwrap(mended)
 
     def preview(self, arguments: Json) -> Any:
         """Return a partial value, or None while there is nothing to show."""
-        if self._class is None:
-            return self._unwrap(arguments) or None
         try:
-            return self.parse(arguments)
-        except ValueError:
+            if self._class is None:
+                return self._unwrap(unwrapped(arguments, self.tool)) or None
+            return self.parse(arguments)[0]
+        except Exception:  # a validator may raise anything at half a value
             return None
+
+    def _validated(self, arguments: Json) -> Any:
+        if self._class is None:
+            from .validation import validate
+
+            validate(arguments, self.tool["input_schema"])
+            return self._unwrap(arguments)
+        if not issubclass(self._class, BaseModel):
+            return self._class(**arguments)  # pydantic 1
+        if self._wrapped and _WRAPPER_KEY not in arguments:
+            raise ValueError(f"The field {_WRAPPER_KEY!r} is missing.")
+        return self._class.model_validate_json(encode(self._unwrap(arguments)))
 
     def _unwrap(self, arguments: Json) -> Any:
         return arguments.get(_WRAPPER_KEY) if self._wrapped else arguments
+
+
+def _takes_only_objects(schema: Json) -> bool:
+    """Unlike `describes_object`, look at what a root with no type says in other ways."""
+    root = follow_pointer(schema, schema.get("$ref"))
+    root = root if isinstance(root, dict) else schema
+    options = [root.get(keyword) for keyword in ("anyOf", "oneOf", "allOf")]
+    branches = [root, *(branch for each in options if isinstance(each, list) for branch in each)]
+    targets = [follow_pointer(schema, b.get("$ref")) or b for b in branches if isinstance(b, dict)]
+    return all(
+        describes_object(target) and target.keys().isdisjoint(("const", "enum", "items"))
+        for target in targets
+        if isinstance(target, dict)
+    )
+
+
+def _as_only_property(schema: Json, name: str) -> Json:
+    """Wrap a schema in an object, which a tool's arguments must be, and keep its references."""
+    repaired = repair_schema(schema, name)
+    inner = repaired.schema
+    for referrer in repaired.referrers:
+        inner.pop("$id", None)
+        if not referrer["$ref"].startswith(tuple(f"#/{table}/" for table in _TABLES)):
+            referrer["$ref"] = f"#/properties/{_WRAPPER_KEY}{referrer['$ref'][1:]}"
+    tables = {table: inner.pop(table) for table in _TABLES if table in inner}
+    return {"properties": {_WRAPPER_KEY: inner}, "required": [_WRAPPER_KEY], **tables}
+
+
+def _as_traced(tool: Json) -> Json:
+    """Describe the tool in a form that LangChain's tracing takes as it is."""
+    function = {"name": tool["name"], "description": tool.get("description", "")}
+    return {"type": "function", "function": {**function, "parameters": tool["input_schema"]}}

@@ -1,121 +1,74 @@
-"""Checks a value against a JSON Schema, since the service does not.
+"""Checks a value against a JSON Schema, since the service does not. Imported on first use."""
 
-Keywords that are not listed here, such as `format` and `if`, are not checked.
-"""
-
-import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from .._request.schema import resolve_reference
+from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+
 from .._wire.json import Json
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "array": (list,),
-    "boolean": (bool,),
-    "integer": (int,),
-    "null": (type(None),),
-    "number": (int, float),
-    "object": (dict,),
-    "string": (str,),
+_MAX_PROBLEMS = 5
+_MAX_PROBLEM_CHARACTERS = 300
+
+_Keyword = Callable[[Any, Any, Any, Json], Iterator[ValidationError]]
+
+
+def _lenient(check: Any) -> _Keyword:
+    """Honour OpenAPI's `nullable`, and pass over a pattern that Python cannot compile."""
+
+    def lenient(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
+        if not (value is None and schema.get("nullable")):
+            with suppress(re.error):
+                yield from check(validator, rule, value, schema) or ()
+
+    return lenient
+
+
+def _unique_items(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
+    """Check in linear time. jsonschema compares every pair of objects."""
+    if rule and isinstance(value, list) and len(set(map(_frozen, value))) < len(value):
+        yield ValidationError("The items are not unique")
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((name, _frozen(item)) for name, item in value.items())
+    return (
+        tuple(map(_frozen, value))
+        if isinstance(value, list)
+        else (type(value) is bool, value, None)
+    )
+
+
+_KEYWORDS = {
+    **Draft202012Validator.VALIDATORS,
+    "dependencies": Draft7Validator.VALIDATORS["dependencies"],
+    "uniqueItems": _unique_items,
 }
-# For each bound: the type that it applies to, and how the value or its length must compare.
-_BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
-    "minimum": ("number", operator.ge),
-    "maximum": ("number", operator.le),
-    "exclusiveMinimum": ("number", operator.gt),
-    "exclusiveMaximum": ("number", operator.lt),
-    "minLength": ("string", operator.ge),
-    "maxLength": ("string", operator.le),
-    "minItems": ("array", operator.ge),
-    "maxItems": ("array", operator.le),
-    "minProperties": ("object", operator.ge),
-    "maxProperties": ("object", operator.le),
-}
+_Validator = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator, {name: _lenient(check) for name, check in _KEYWORDS.items()}
+)
 
 
-class Validator:
-    def __init__(self, root: Json) -> None:
-        self._root = root
-
-    def first_problem(self, value: object) -> str | None:
-        return next(self._check(value, self._root, "$"), None)
-
-    def _check(self, value: Any, schema: Any, path: str) -> Iterator[str]:
-        if schema is False:
-            yield f"{path} is not allowed"
-        if not isinstance(schema, dict) or (value is None and schema.get("nullable")):
-            return
-        yield from (f"{path} breaks {keyword!r}" for keyword in _broken_keywords(value, schema))
-        yield from self._combinations(value, schema, path)
-        if isinstance(value, dict):
-            yield from self._properties(value, schema, path)
-        elif isinstance(value, list):
-            yield from self._items(value, schema, path)
-
-    def _combinations(self, value: Any, schema: Json, path: str) -> Iterator[str]:
-        if "$ref" in schema:
-            yield from self._check(value, resolve_reference(self._root, schema["$ref"]), path)
-        for part in schema.get("allOf", ()):
-            yield from self._check(value, part, path)
-        if "anyOf" in schema and not any(self._fits(value, part) for part in schema["anyOf"]):
-            yield f"{path} breaks 'anyOf'"
-        if "oneOf" in schema and sum(self._fits(value, part) for part in schema["oneOf"]) != 1:
-            yield f"{path} breaks 'oneOf'"
-        if "not" in schema and self._fits(value, schema["not"]):
-            yield f"{path} breaks 'not'"
-
-    def _fits(self, value: Any, schema: Any) -> bool:
-        return next(self._check(value, schema, ""), None) is None
-
-    def _properties(self, value: Json, schema: Json, path: str) -> Iterator[str]:
-        missing = (name for name in schema.get("required", ()) if name not in value)
-        yield from (f"{path}.{name} is missing" for name in missing)
-        named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
-        for name, item in value.items():
-            parts = [part for pattern, part in patterns.items() if _matches(pattern, name)]
-            parts += [named[name]] if name in named else []
-            for part in parts or [schema.get("additionalProperties")]:
-                yield from self._check(item, part, f"{path}.{name}")
-
-    def _items(self, value: list[Any], schema: Json, path: str) -> Iterator[str]:
-        leading, rest = schema.get("prefixItems", ()), schema.get("items")
-        for index, item in enumerate(value):
-            part = leading[index] if index < len(leading) else rest
-            yield from self._check(item, part, f"{path}[{index}]")
+def validate(value: object, schema: Json) -> None:
+    """Raise `ValueError`, naming the first few problems."""
+    validator = _Validator(schema, registry=Registry())  # an empty registry fetches nothing
+    try:
+        errors = [
+            best_match([error]) for error in islice(validator.iter_errors(value), _MAX_PROBLEMS)
+        ]
+    except RecursionError:
+        raise ValueError("The schema refers to itself without end.") from None
+    if errors:
+        raise ValueError("; ".join(f"{e.json_path}: {_shortened(e.message)}" for e in errors))
 
 
-def _broken_keywords(value: Any, schema: Json) -> Iterator[str]:
-    kinds = schema.get("type", [])
-    if kinds and not any(
-        _is(value, kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)
-    ):
-        yield "type"
-    if "enum" in schema and not any(_same(value, option) for option in schema["enum"]):
-        yield "enum"
-    if "const" in schema and not _same(value, schema["const"]):
-        yield "const"
-    if isinstance(value, str) and not _matches(schema.get("pattern", ""), value):
-        yield "pattern"
-    for keyword, (kind, holds) in _BOUNDS.items():
-        applies = _is(schema.get(keyword), "number") and _is(value, kind)
-        if applies and not holds(value if kind == "number" else len(value), schema[keyword]):
-            yield keyword
-
-
-def _is(value: object, kind: str) -> bool:
-    if kind == "integer" and isinstance(value, float):
-        return value.is_integer()
-    return type(value) in _TYPES.get(kind, (type(value),))
-
-
-def _same(left: object, right: object) -> bool:
-    return left == right and isinstance(left, bool) == isinstance(right, bool)
-
-
-def _matches(pattern: str, text: str) -> bool:
-    with suppress(re.error):  # a JavaScript pattern that Python cannot compile is not checked
-        return re.search(pattern, text) is not None
-    return True
+def _shortened(message: str) -> str:
+    """Keep the end too: a message starts with the value, and ends with the rule."""
+    half = _MAX_PROBLEM_CHARACTERS // 2
+    return message if len(message) <= 2 * half else f"{message[:half]} … {message[-half:]}"

@@ -1,5 +1,6 @@
 """JSON as the service reads and writes it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,21 +18,22 @@ def parse_arguments(text: str) -> Json | None:
         value = from_json(text.encode(), allow_inf_nan=False)
     except ValueError:
         return None
-    return value if isinstance(value, dict) and not _too_deep(value) else None
+    return value if isinstance(value, dict) and _is_sendable(value) else None
 
 
-def _too_deep(value: Json) -> bool:
+def _is_sendable(value: Json) -> bool:
+    """Refuse what is nested too deep, and numbers such as 1e999 that parse as infinity."""
     level: list[Any] = [value]
     for _ in range(MAX_ARGUMENT_DEPTH):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
+        children = [
+            child for node in level for child in (node.values() if type(node) is dict else node)
         ]
-        if not level:
+        if math.inf in children or -math.inf in children:
             return False
-    return True
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
+            return True
+    return False
 
 
 def encode(

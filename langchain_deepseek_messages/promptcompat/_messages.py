@@ -1,7 +1,7 @@
 """`tool_mode="prompt"`: the same markup and parser, carried in ordinary Messages turns."""
 
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from .._request.body import with_system
 from .._request.history import Conversation
@@ -10,7 +10,7 @@ from .._request.tool_choice import ToolChoice
 from .._request.tools import is_server_tool, wire_name
 from .._request.turns import UserBlock, UserContent, WireTurn
 from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
-from .._response.reply import Listener, ModelReply
+from .._response.reply import CallRules, Listener, ModelReply
 from .._wire.blocks import text_block
 from .._wire.json import Json
 from ..errors import InvalidRequestError
@@ -70,15 +70,9 @@ def _user_parts(part: UserBlock, names: Mapping[str, str]) -> Iterator[UserConte
 class PromptReply(ModelReply):
     """A reply whose text goes through the parser, and comes out as ordinary blocks."""
 
-    def __init__(
-        self,
-        listener: Listener,
-        first_index: int,
-        names: Mapping[str, str],
-        allowed: Collection[str] | None,
-    ) -> None:
-        super().__init__(listener, first_index, names, allowed)
-        self._parser = ReplyParser(names if allowed is None else allowed)
+    def __init__(self, listener: Listener, first_index: int, rules: CallRules) -> None:
+        super().__init__(listener, first_index, rules)
+        self._parser = ReplyParser(rules.names if rules.allowed is None else rules.allowed)
         self._raw_text = TextPart(-1)
         self._current: Part | None = None
 

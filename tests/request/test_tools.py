@@ -60,8 +60,9 @@ def test_a_typed_dict_keeps_its_meaning():
     assert fields["_id"] == {"type": "integer", "description": "The id."}
     assert fields["note"]["anyOf"] == [{"type": "string"}, {"type": "null"}]
     assert fields["height"]["exclusiveMinimum"] == 0
-    assert fields["place"]["anyOf"][0]["required"] == ["city"]
-    assert fields["children"]["items"]["type"] == "object"
+    assert fields["place"]["anyOf"][0] == {"$ref": "#/$defs/WeatherDict"}
+    assert fields["children"]["items"] == {"$ref": "#/$defs/Tree"}
+    assert schema["$defs"]["Tree"]["required"] == schema["required"]
 
 
 def test_tools_can_come_with_the_call_or_in_model_kwargs():

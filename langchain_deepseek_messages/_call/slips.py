@@ -1,0 +1,88 @@
+"""Finds what makes a reply unusable, and words it for the model."""
+
+from dataclasses import dataclass, field
+
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+
+from .._http.steps import Flow, Invoke
+from .._request.schemas.stray import stray_key
+from .._response.parts import ToolCallPart
+from .._response.reply import MALFORMED, ModelReply
+from .._structured.answer_check import AnswerCheck, Invalid
+from .._wire.json import Json
+
+_STRAY = "The call's arguments are under a key that the tool does not have."
+_MAX_QUOTED_CHARACTERS = 2000
+_NO_ANSWER = "Your reply had no answer and no tool call outside your thinking. Give it now."
+_MARKUP = "You wrote a tool call as text, so nothing was run. {}"
+_ACCEPTED = "This call is accepted, and will run. Do not repeat it."
+
+
+@dataclass(frozen=True)
+class Slip:
+    name: str
+    """What went wrong, in words that hold none of the reply."""
+    calls: dict[ToolCallPart, str] = field(default_factory=dict)
+    """The calls to make again, each with the reason."""
+    instruction: str = ""
+
+    def feedback(self, reply: ModelReply) -> list[BaseMessage]:
+        results: list[BaseMessage] = [
+            ToolMessage(self.calls[call], tool_call_id=call.id, status="error")
+            if call in self.calls
+            else ToolMessage(call.error or _ACCEPTED, tool_call_id=call.id)
+            for call in reply.calls
+        ]
+        return [*results, HumanMessage(self.instruction)] if self.instruction else results
+
+
+def find_fault(
+    tools: list[Json], check: AnswerCheck | None, name: str, arguments: Json
+) -> str | None:
+    """Say why a tool must not run with these arguments. An answer is for its check to judge."""
+    if check and name == check.target.name:
+        return None
+    schema = next((tool.get("input_schema") for tool in tools if tool["name"] == name), None)
+    return _STRAY if schema and stray_key(arguments, schema) else None
+
+
+def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
+    return {
+        call: f"{call.error} You wrote: {call.text[:_MAX_QUOTED_CHARACTERS]}\n"
+        "Make the call again, with the tool's own parameters as its arguments."
+        for call in reply.calls
+        if call.error in (MALFORMED, _STRAY)
+    }
+
+
+def find_slip(
+    reply: ModelReply, check: AnswerCheck | None, *, has_tools: bool
+) -> Flow[Slip | None]:
+    if not reply.has_ended_turn:
+        return None
+    valid = [call for call in reply.calls if call.error is None]
+    answers = [call for call in valid if check and call.name == check.target.name]
+    if check and answers:
+        return (yield from _judge_answers(answers, check))
+    miswritten = miswritten_calls(reply)
+    if any(call.error == _STRAY for call in miswritten):
+        return Slip("stray arguments", miswritten)
+    if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
+        return Slip("malformed arguments", miswritten)
+    if reply.has_leaked_markup:
+        remedy = "Make it again as a real tool call." if has_tools else "Answer without tools."
+        return Slip("call markup as text", instruction=_MARKUP.format(remedy))
+    return Slip("no answer", instruction=_NO_ANSWER) if reply.is_only_thinking else None
+
+
+def _judge_answers(answers: list[ToolCallPart], check: AnswerCheck) -> Flow[Slip | None]:
+    reasons = {}
+    for call in answers:
+        if check.target.is_slow(len(call.text)):
+            verdict = yield from Invoke(check.judge, call.arguments)
+        else:
+            verdict = check.judge(call.arguments)
+        if isinstance(verdict, Invalid):
+            problem = str(verdict.cause)[:_MAX_QUOTED_CHARACTERS]
+            reasons[call] = f"The answer is not valid: {problem}\nCall again with it corrected."
+    return Slip("invalid answer", reasons) if len(reasons) == len(answers) else None

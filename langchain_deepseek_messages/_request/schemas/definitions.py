@@ -1,0 +1,140 @@
+"""Reads a tool's name, description and schema, from whatever describes it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from langchain_core.tools import BaseTool, Tool, create_schema_from_function
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.json_schema import dereference_refs
+from langchain_core.utils.pydantic import is_basemodel_subclass
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
+
+from ..._wire.json import Json
+from .references import can_inline, follow_pointer, has_references
+from .typed_dicts import as_model
+
+MAX_DEPTH = 100  # DeepSeek's parser stops at 128 levels of the whole request
+MAX_NODES = 500_000
+
+_SCHEMA_KEYS = ("input_schema", "parameters", "inputSchema")
+_OUTPUT_KEYS = frozenset({"outputSchema", "output_schema", "response", "returns"})
+_SCHEMA_KEYWORDS = frozenset(
+    {"$ref", "additionalProperties", "allOf", "anyOf", "enum", "items", "oneOf", "properties"}
+)
+_TABLES = ("$defs", "definitions")
+
+
+class Definition(NamedTuple):
+    name: Any
+    description: Any
+    schema: Any
+
+
+def read_definition(tool: Any) -> Definition:
+    """Raise `ValueError`, or whatever pydantic raises, if the tool cannot be read."""
+    if isinstance(tool, BaseModel) and not isinstance(tool, BaseTool) and not callable(tool):
+        tool = tool.model_dump(by_alias=True, exclude_none=True)  # MCP's own class, for one
+    if isinstance(tool, Mapping):
+        check_size(tool)
+        return _from_dict(dict(tool))
+    if isinstance(tool, BaseTool):
+        return _from_langchain_tool(tool)
+    if is_typeddict(tool):
+        return _from_generated(as_model(tool).model_json_schema())
+    if isinstance(tool, type) and is_basemodel_subclass(tool):
+        return _from_generated(_schema_of(tool))
+    if not callable(tool):
+        raise ValueError("it is not a function, a class, a LangChain tool or a dict")
+    model = create_schema_from_function(
+        tool.__name__, tool, filter_args=(), parse_docstring=True, include_injected=False
+    )
+    return _from_generated(_schema_of(model), tool.__name__, model.__doc__)
+
+
+def check_size(value: object) -> None:
+    """Raise `ValueError` for a schema that is circular or too large to send."""
+    level: list[Any] = [value]
+    nodes = 0
+    for _ in range(MAX_DEPTH):
+        containers = (node.values() if isinstance(node, Mapping) else node for node in level)
+        level = [
+            child
+            for items in containers
+            for child in items
+            if isinstance(child, dict | list | tuple)
+        ]
+        nodes += len(level)
+        if not level:
+            return
+        if nodes > MAX_NODES:
+            break
+    raise ValueError(f"its schema is circular, or over {MAX_DEPTH} levels or {MAX_NODES:,} parts")
+
+
+def _from_dict(tool: Json) -> Definition:
+    match tool:
+        case {"function": dict(function)} | {"toolSpec": dict(function)}:
+            return _from_dict(function)
+    schema = next(filter(None, map(tool.get, _SCHEMA_KEYS)), None)
+    match schema:
+        case {"json": dict(inner), **others} if not others:  # Bedrock's spelling
+            schema = inner
+    name_key = "name" if "name" in tool else "title"
+    if schema is None and (name_key == "title" or tool.keys() & _SCHEMA_KEYWORDS):
+        schema = {key: value for key, value in tool.items() if key not in (name_key, "description")}
+    elif schema is None:
+        _check_no_stray_schema(tool)
+    return Definition(tool.get(name_key), tool.get("description"), schema or {})
+
+
+def _check_no_stray_schema(tool: Json) -> None:
+    for key, value in tool.items():
+        is_schema = isinstance(value, dict) and (
+            value.keys() & _SCHEMA_KEYWORDS or value.get("type") == "object"
+        )
+        if (is_schema or is_basemodel_subclass(value)) and key not in _OUTPUT_KEYS:
+            raise ValueError(f"its schema is under {key!r}. Put it under 'input_schema'")
+
+
+def _from_langchain_tool(tool: BaseTool) -> Definition:
+    schema = None if isinstance(tool, Tool) and not tool.args_schema else tool.tool_call_schema
+    if not schema:  # it takes one string, which LangChain has a name for
+        return _from_dict(convert_to_openai_tool(tool))
+    if isinstance(schema, dict):
+        check_size(schema)
+    generated = schema if isinstance(schema, dict) else _schema_of(schema)
+    return _from_generated(generated, tool.name, tool.description)
+
+
+def _schema_of(model: Any) -> Json:
+    return dict(model.model_json_schema() if issubclass(model, BaseModel) else model.schema())
+
+
+def _from_generated(schema: Json, name: str = "", description: str | None = None) -> Definition:
+    """Write the schema as LangChain does, but keep the references that it would break."""
+    keeps_references = has_references(schema) and not can_inline(schema)
+    if keeps_references:
+        schema = _with_own_root(schema)
+    else:
+        inlined = dereference_refs(schema) if has_references(schema) else schema
+        schema = {key: value for key, value in inlined.items() if key not in _TABLES}
+    name, own_description = name or schema.get("title", ""), schema.pop("description", "")
+    return Definition(name, description or own_description, _without_titles(schema))
+
+
+def _with_own_root(schema: Json) -> Json:
+    """Lift a class that contains itself, whose root is just a reference, out of `$defs`."""
+    root = follow_pointer(schema, schema.get("$ref"))
+    if not isinstance(root, dict) or "properties" in schema:
+        return dict(schema)
+    return root | {key: value for key, value in schema.items() if key != "$ref"}
+
+
+def _without_titles(schema: Json, key_above: str = "") -> Json:
+    """Drop the titles that LangChain drops, and no others, so that cached prompts stay valid."""
+    return {
+        key: _without_titles(value, key) if isinstance(value, dict) else value
+        for key, value in schema.items()
+        if key != "title" or (isinstance(value, dict) and key_above in ("properties", *_TABLES))
+    }

@@ -1,0 +1,70 @@
+"""The keywords of JSON Schema 2020-12, and the values that the service accepts for each."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+ONE_SUBSCHEMA = frozenset(
+    {"additionalProperties", "contains", "contentSchema", "else", "if", "items", "not"}
+    | {"propertyNames", "then", "unevaluatedItems", "unevaluatedProperties"}
+)
+LISTED_SUBSCHEMAS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+NAMED_SUBSCHEMAS = frozenset(
+    {"$defs", "definitions", "dependentSchemas", "patternProperties", "properties"}
+)
+
+_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
+TYPE_NAMES = {name: name for name in _TYPES} | {
+    "bool": "boolean",
+    "dict": "object",
+    "double": "number",
+    "float": "number",
+    "int": "integer",
+    "list": "array",
+    "none": "null",
+    "str": "string",
+}
+
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+
+
+def is_plausible_pattern(pattern: object) -> bool:
+    """Spot what no regex engine takes. Python's cannot judge, as the service's takes more."""
+    if not isinstance(pattern, str):
+        return False
+    bare = _ESCAPE_OR_CLASS.sub("x", pattern)
+    return bare.count("(") == bare.count(")") and "[" not in bare and not bare.startswith("*")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_count(value: Any) -> bool:
+    return _is_number(value) and value >= 0 and value % 1 == 0
+
+
+def _is(*kinds: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kinds)
+
+
+def _matches(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+ACCEPTS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum"), _is_number),
+    **dict.fromkeys(("maxContains", "maxItems", "maxLength", "maxProperties"), _is_count),
+    **dict.fromkeys(("minContains", "minItems", "minLength", "minProperties"), _is_count),
+    **dict.fromkeys(("$comment", "description", "format", "title"), _is(str)),
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), _is(str)),
+    **dict.fromkeys(("deprecated", "readOnly", "uniqueItems", "writeOnly"), _is(bool)),
+    **dict.fromkeys(("enum", "examples"), _is(list, tuple)),
+    **dict.fromkeys(("$anchor", "$dynamicAnchor"), _matches(r"[A-Za-z_][-\w.]*")),
+    **dict.fromkeys((*NAMED_SUBSCHEMAS, "dependentRequired"), _is(dict)),
+    **dict.fromkeys(
+        LISTED_SUBSCHEMAS, lambda value: isinstance(value, list | tuple) and bool(value)
+    ),
+    "multipleOf": lambda value: _is_number(value) and value > 0,
+    "pattern": is_plausible_pattern,
+}

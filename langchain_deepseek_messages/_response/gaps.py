@@ -1,0 +1,39 @@
+"""Warns of what a call's message lacks."""
+
+from collections.abc import Iterator, Sequence
+
+from .._support.warn import warn
+from ..errors import ReplyWarning
+from .reply import ModelReply
+
+
+def warn_of_gaps(replies: Sequence[ModelReply], *, tools_are_native: bool) -> None:
+    for reply in replies:
+        for gap in _left_out(reply):
+            warn(gap, ReplyWarning)
+    if reason := _no_answer(replies[-1], tools_are_native=tools_are_native):
+        warn(reason, ReplyWarning)
+
+
+def _left_out(reply: ModelReply) -> Iterator[str]:
+    for call in reply.calls:
+        if call.error and not call.is_abandoned:
+            name = call.name[:128]
+            yield f"A call to {name!r} is in invalid_tool_calls and will not run. {call.error}"
+    for kind in dict.fromkeys(reply.skipped_types):
+        yield f"The reply had a block of the unknown type {kind!r}, which was left out."
+
+
+def _no_answer(reply: ModelReply, *, tools_are_native: bool) -> str | None:
+    if reply.has_leaked_markup:
+        advice = ' If this server does not parse tool calls, try tool_mode="prompt".'
+        problem = "The reply has DSML tool-call markup as text, which is never run."
+        return problem + advice if tools_are_native else problem
+    if not reply.is_only_thinking:
+        return None
+    if reply.stop_reason == "max_tokens":
+        return (
+            "Thinking used up max_tokens, so the reply has no answer. Raise max_tokens, lower "
+            "reasoning_effort, or set thinking=False."
+        )
+    return "The model ended its turn with no answer." if reply.has_ended_turn else None

@@ -1,0 +1,151 @@
+"""Our verdict on an answer, against plain `jsonschema` on the caller's own schema."""
+
+import datetime
+
+import jsonschema
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from langchain_deepseek_messages.errors import ReplyWarning, StructuredOutputError, ToolChoiceError
+from langchain_deepseek_messages.testing import Call, Emulator, Reply
+
+KEYS = st.sampled_from("abc")
+SCALARS = (
+    st.none() | st.booleans() | st.integers(-2, 6) | st.sampled_from([1.0, 2.5, "", "a", "bb"])
+)
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner), max_leaves=6
+)
+TYPES = st.sampled_from(["array", "boolean", "integer", "null", "number", "object", "string"])
+RULES = {
+    "type": TYPES,
+    "enum": st.lists(VALUES, max_size=3),
+    "minimum": st.integers(0, 3),
+    "multipleOf": st.integers(1, 3),
+    "maxLength": st.integers(0, 1),
+    "pattern": st.just("^a"),
+    "uniqueItems": st.booleans(),
+    "required": st.lists(KEYS, max_size=1),
+}
+
+
+def _some_of(rules):
+    names = st.lists(st.sampled_from(sorted(rules)), max_size=3, unique=True)
+    return names.flatmap(
+        lambda chosen: st.fixed_dictionaries({name: rules[name] for name in chosen})
+    )
+
+
+def _with_subschemas(inner):
+    deeper = inner | st.sampled_from([{"$ref": "#"}, {"$ref": "#/$defs/shared"}])
+    return _some_of(
+        RULES
+        | dict.fromkeys(["not", "if", "then", "else"], inner)
+        | dict.fromkeys(["allOf", "anyOf", "oneOf"], st.lists(inner, min_size=1, max_size=2))
+        | dict.fromkeys(["items", "contains", "additionalProperties"], deeper)
+        | {"properties": st.dictionaries(KEYS, deeper)}
+    )
+
+
+SCHEMAS = st.recursive(_some_of(RULES), _with_subschemas, max_leaves=5)
+
+
+def ask(schema, *answers, **settings):
+    emulator = Emulator(lambda r: Reply(calls=[Call(r.tool_names[0], each) for each in answers]))
+    structured = emulator.chat_model(max_corrections=0, **settings).with_structured_output(schema)
+    return structured.invoke("Go")
+
+
+@settings(max_examples=400)
+@given(SCHEMAS, _some_of(RULES), TYPES, VALUES, st.booleans())
+def test_we_agree_with_jsonschema(rules, shared, kind, value, at_root):
+    schema = {**rules, "type": kind} if at_root else {"type": "array", "items": rules}
+    schema["$defs"], value = {"shared": shared}, value if at_root else [value]
+    emulator = Emulator(["No."])
+    with pytest.raises(ToolChoiceError, match="made none"):
+        emulator.chat_model().with_structured_output(schema).invoke("Go")
+    is_wrapped = "value" in emulator.requests[0].body["tools"][0]["input_schema"]["properties"]
+    if not (is_wrapped or isinstance(value, dict)):
+        return  # no call can have such arguments
+    try:
+        accepted = ask(schema, {"value": value} if is_wrapped else value) == value
+    except StructuredOutputError:
+        accepted = False
+    assert accepted == jsonschema.Draft202012Validator(schema).is_valid(value)
+
+
+@pytest.mark.parametrize(
+    ("rules", "good", "bad"),
+    [
+        ({"not": {"multipleOf": 2}}, 3, 4),
+        ({"uniqueItems": True}, [1, True, [1], [True]], [{"a": 1}, {"a": 1.0}]),
+        ({"if": {"minimum": 5}, "then": {"multipleOf": 5}}, 3, 6),
+        ({"type": "integer", "nullable": True}, None, "a"),
+        ({"type": "string", "pattern": r"^\p{L}+$"}, "abc", 1),
+    ],
+)
+def test_keywords(rules, good, bad):
+    schema = {"properties": {"a": rules}}
+    assert ask(schema, {"a": good}) == {"a": good}
+    with pytest.raises(StructuredOutputError):
+        ask(schema, {"a": bad})
+
+
+class Person(BaseModel):
+    name: str = ""
+    tags: list[str] = []
+    note: str | list[str] = ""
+
+
+@pytest.mark.parametrize("schema", [Person, Person.model_json_schema()])
+@pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [
+        ({"arguments": {"name": "Ann"}}, {"name": "Ann"}),
+        ({"name": "Person", "arguments": {"name": "Ann"}}, {"name": "Ann"}),
+        ({"input": '{"name": "Ann"}'}, {"name": "Ann"}),
+        ({"tags": '["a"]', "note": '["a"]'}, {"tags": ["a"], "note": '["a"]'}),
+    ],
+)
+def test_a_near_miss_needs_no_request(schema, arguments, meant):
+    assert ask(schema, arguments) == (Person(**meant) if schema is Person else meant)
+
+
+@pytest.mark.parametrize("arguments", [{"name": "Ann", "input": {"name": "Bo"}}, {"input": "Ann"}])
+def test_a_miss_with_no_single_reading_is_invalid(arguments):
+    with pytest.raises(StructuredOutputError, match="no field 'input'"):
+        ask(Person, arguments)
+
+
+def test_a_field_that_is_really_called_input_stays():
+    schema = {"properties": {"input": {"type": "object"}, "name": {"type": "string"}}}
+    assert ask(schema, {"input": {"name": "Ann"}}) == {"input": {"name": "Ann"}}
+
+
+def test_two_answers_warn():
+    with pytest.warns(ReplyWarning, match="2 answers"):
+        assert ask(Person, {"name": "Ann"}, {"name": "Bo"}).name == "Ann"
+
+
+def test_a_strict_class_is_validated_as_json():
+    class Event(BaseModel):
+        model_config = ConfigDict(strict=True)
+        day: datetime.date
+
+    assert ask(Event, {"day": "2026-01-02"}).day == datetime.date(2026, 1, 2)
+
+
+def test_a_validator_that_raises_at_half_a_value_only_delays_the_preview():
+    class Named(BaseModel):
+        name: str
+
+        @field_validator("name")
+        @classmethod
+        def _surname(cls, name):
+            return name.split()[1]
+
+    emulator = Emulator([Reply(calls=[Call("Named", {"name": f"{'A' * 300} Lee"})])])
+    *_, last = emulator.chat_model().with_structured_output(Named).stream("Go")
+    assert last.name == "Lee"
