@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench soak endurance test-lowest test-newest test-postgres
+.PHONY: demo test lint bench bench-admission soak endurance test-lowest test-newest test-postgres
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -19,6 +19,9 @@ lint: $(VENV)/dev.stamp
 
 bench: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-admission: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.admission $(ARGS)
 
 soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -9,14 +9,12 @@ import pstats
 
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 
-from . import cache
+from . import cache, paced
 from .clients import CLIENTS, PEERS, ours
 from .frames import replay
 from .loopback import serve
 from .measure import ColdStart, Trial, frozen_heap, interleave
 from .workloads import WORKLOADS
-
-COLD_START_TARGET = 0.65
 
 
 def row(*cells):
@@ -29,23 +27,36 @@ def header(*cells):
     row(*["---"] * len(cells))
 
 
-def compare(label, target, costs):
+def compare(label, costs):
     ratio = costs["ours"].seconds / min(costs[peer].seconds for peer in PEERS)
     cells = [f"{c.seconds * 1e3:,.1f} ms, {c.peak_bytes / 2**20:.2f} MiB" for c in costs.values()]
-    verdict = "none" if target is None else f"{target}, {'met' if ratio <= target else 'missed'}"
-    row(label, *cells, f"{ratio:.2f}", verdict)
+    row(label, *cells, f"{ratio:.2f}")
 
 
 def cpu(workloads, url, runner, rounds):
-    header("Work", *CLIENTS, "Ours / faster peer", "Target")
+    header("Work", *CLIENTS, "Ours / faster peer")
     for workload in workloads:
         trials = {name: Trial(workload, build, url, runner) for name, build in CLIENTS.items()}
-        compare(workload.label, workload.target, interleave(trials, rounds))
+        compare(workload.label, interleave(trials, rounds))
+
+
+def at_a_models_pace(works, runner, rounds, clients):
+    header("Work: CPU in µs a token (wall time over the model's)", *clients)
+    for tls in False, True:
+        with paced.paced_server(tls=tls) as url:
+            for work in works:
+                # The peers take most of a minute over the largest, so it is run once.
+                times = rounds if work.count <= 200 else 1
+                costs = [
+                    paced.measure(work, paced.CLIENTS[name], url, runner, times) for name in clients
+                ]
+                cells = [f"{cpu:,.0f} ({wall:.2f})" for cpu, wall in costs]
+                row(work.label + (", TLS" if tls else ""), *cells)
 
 
 def cold_start(url, rounds):
     trials = {name: ColdStart(name, url) for name in CLIENTS}
-    compare("Import, construct, first call", COLD_START_TARGET, interleave(trials, rounds))
+    compare("Import, construct, first call", interleave(trials, rounds))
 
 
 def growth(workloads, url, runner, rounds):
@@ -87,14 +98,23 @@ def main():
     parser.add_argument("--rounds", type=int, default=15, help="timings of each client")
     parser.add_argument("--only", nargs="+", choices=by_name, help="compare just these workloads")
     parser.add_argument("--profile", choices=by_name, help="profile our client at one workload")
+    paced_by_name = {work.name: work for work in paced.PACED}
+    parser.add_argument("--paced", nargs="+", choices=paced_by_name, help="just these paced rows")
+    parser.add_argument("--no-peers", action="store_true", help="leave the peers out of those")
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     with serve(replay) as url, asyncio.Runner() as runner:
-        if options.profile:
+        clients = [name for name in paced.CLIENTS if not (options.no_peers and name in PEERS)]
+        paced_rounds = max(1, options.rounds // 5)
+        if options.paced:
+            works = [paced_by_name[name] for name in options.paced]
+            at_a_models_pace(works, runner, paced_rounds, clients)
+        elif options.profile:
             profile(by_name[options.profile], url, runner)
         elif options.only:
             cpu([by_name[name] for name in options.only], url, runner, options.rounds)
         else:
+            at_a_models_pace(paced.PACED, runner, paced_rounds, clients)
             cpu(WORKLOADS, url, runner, options.rounds)
             cold_start(url, options.rounds)
             growth(WORKLOADS, url, runner, max(1, options.rounds // 5))

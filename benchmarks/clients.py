@@ -1,10 +1,14 @@
 """The clients that are compared. Each imports its package only when it is built."""
 
 
-def ours(url):
+def ours(url, **settings):
     from langchain_deepseek_messages import ChatDeepSeekMessages
 
-    return ChatDeepSeekMessages(base_url=url, api_key="benchmark")
+    return ChatDeepSeekMessages(base_url=url, api_key="benchmark", **settings)
+
+
+def ours_on_aiohttp(url):
+    return ours(url, http_backend="aiohttp")
 
 
 def anthropic(url):

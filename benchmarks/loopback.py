@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import re
+import ssl
 from contextlib import contextmanager, suppress
 
 END_OF_BODY = b"0\r\n\r\n"
@@ -18,24 +19,33 @@ def chunk(data):
 
 
 @contextmanager
-def serve(respond):
-    """Yield the URL of a server that awaits `respond(path, body, writer)` for each request."""
+def serve(respond, certificate=None):
+    """Yield the URL of a server that awaits `respond(path, body, writer)` for each request.
+
+    With the path of a PEM file that holds a certificate and its key, it speaks TLS.
+    """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_main, args=(respond, theirs), daemon=True)
+    process = context.Process(target=_main, args=(respond, theirs, certificate), daemon=True)
     process.start()
     try:
         if not ours.poll(60):
             raise RuntimeError("The loopback server did not start.")
-        yield f"http://127.0.0.1:{ours.recv()}"
+        yield f"{'https' if certificate else 'http'}://127.0.0.1:{ours.recv()}"
     finally:
         process.kill()
         process.join()
 
 
-def _main(respond, pipe):
+def _tls(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    return context
+
+
+def _main(respond, pipe, certificate):
     async def handle(reader, writer):
-        with suppress(ConnectionError, asyncio.IncompleteReadError):
+        with suppress(OSError, asyncio.IncompleteReadError):
             while not writer.is_closing():
                 request = await reader.readuntil(b"\r\n\r\n")
                 length = re.search(rb"content-length: (\d+)", request, re.IGNORECASE)
@@ -45,7 +55,9 @@ def _main(respond, pipe):
         writer.close()
 
     async def run():
-        server = await asyncio.start_server(handle, "127.0.0.1", 0, backlog=4096)
+        server = await asyncio.start_server(
+            handle, "127.0.0.1", 0, backlog=4096, ssl=certificate and _tls(certificate)
+        )
         pipe.send(server.sockets[0].getsockname()[1])
         await server.serve_forever()
 

@@ -15,7 +15,6 @@ SIGNATURE = "s" * 36
 class Workload:
     name: str
     label: str
-    target: float | None
     prepare: Callable  # (model, runner, size) -> the function to time
     size: int
     tokens: int | None = None  # of the reply, where that is not what `size` counts
@@ -38,17 +37,17 @@ def stream(model, runner, size):
     return lambda: ["".join([chunk.content for chunk in model.stream("Go.") if chunk.content])]
 
 
-async def _read(model):
+async def read_astream(model):
     return "".join([chunk.content async for chunk in model.astream("Go.") if chunk.content])
 
 
 def astream(model, runner, size):
-    return lambda: [runner.run(_read(model))]
+    return lambda: [runner.run(read_astream(model))]
 
 
 def concurrent(model, runner, size):
     async def read_all():
-        return await asyncio.gather(*(_read(model) for _ in range(size)))
+        return await asyncio.gather(*(read_astream(model) for _ in range(size)))
 
     return lambda: runner.run(read_all())
 
@@ -122,14 +121,12 @@ def _with_blocks(text, calls):
 
 
 WORKLOADS = [
-    Workload("stream", "`stream`, 3,000 deltas", 0.5, stream, 3000),
-    Workload("astream", "`astream`, 3,000 deltas", 0.5, astream, 3000),
-    Workload("call", "One tool call in 3,000 fragments", 0.6, tool_call, 3000, kind="call"),
-    Workload("invoke", "`invoke`, 30-token reply", 1.0, invoke, 30, repeats=50),
-    Workload("history", "400 plain messages, 30 tools", 0.4, plain_history, 400, 30, repeats=10),
-    Workload(
-        "thread", "400 messages with thinking, 30 tools", 0.4, own_history, 400, 30, repeats=10
-    ),
-    Workload("concurrent", "100 concurrent `astream`s of 30 tokens", 0.5, concurrent, 100, 30),
-    Workload("long-invoke", "`invoke`, 3,000-token reply", None, invoke, 3000, repeats=3),
+    Workload("stream", "`stream`, 3,000 deltas", stream, 3000),
+    Workload("astream", "`astream`, 3,000 deltas", astream, 3000),
+    Workload("call", "One tool call in 3,000 fragments", tool_call, 3000, kind="call"),
+    Workload("invoke", "`invoke`, 30-token reply", invoke, 30, repeats=50),
+    Workload("history", "400 plain messages, 30 tools", plain_history, 400, 30, repeats=10),
+    Workload("thread", "400 messages with thinking, 30 tools", own_history, 400, 30, repeats=10),
+    Workload("concurrent", "100 concurrent `astream`s of 30 tokens", concurrent, 100, 30),
+    Workload("long-invoke", "`invoke`, 3,000-token reply", invoke, 3000, repeats=3),
 ]

@@ -1,3 +1,4 @@
+import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -15,14 +16,21 @@ class Served:
 
 
 @pytest.fixture
-def serve(request):
+def backend():
+    """Modules about the network override this with `every_backend`."""
+    return "httpx"
+
+
+@pytest.fixture
+def serve(backend):
     """Start an emulator on a loopback socket, with a model that uses its own connections."""
     with ExitStack() as stack:
 
-        def start(script, **settings):
-            emulator = Emulator(script)
+        def start(script, limit=None, **settings):
+            emulator = Emulator(script, concurrency_limit=limit)
+            settings = {"http_backend": backend, **settings}
             server = stack.enter_context(emulator.serve())
-            key = f"key-{id(emulator)}"
+            key = f"key-{uuid.uuid4()}"
             model = ChatDeepSeekMessages(base_url=server.base_url, api_key=key, **settings)
             return Served(emulator, server, model)
 

@@ -5,9 +5,16 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
+import pytest
+
 from langchain_deepseek_messages.testing import Call, Reply
 
 PATIENCE_SECONDS = 10
+
+
+@pytest.fixture(params=["httpx", "aiohttp"], name="backend")
+def every_backend(request):
+    return request.param
 
 
 def echo(request):

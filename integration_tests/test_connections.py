@@ -8,7 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from integration_tests.support import PATIENCE_SECONDS, aeventually, echo, eventually
+from integration_tests.support import (
+    PATIENCE_SECONDS,
+    aeventually,
+    echo,
+    eventually,
+    every_backend,  # noqa: F401
+)
 from langchain_deepseek_messages.testing import Cut, Stall, Status
 from tests.support import add_up
 
@@ -162,3 +168,12 @@ async def test_a_used_model_can_be_copied(serve, duplicate):
 
     assert twin == model
     assert (twin.invoke("One").text, (await twin.ainvoke("Two")).text) == ("One", "Two")
+
+
+async def test_idle_connections_expire_with_no_further_call(serve, monkeypatch):
+    monkeypatch.setattr("langchain_deepseek_messages._http.shelves.KEEP_ALIVE_SECONDS", 0.5)
+    served = serve(echo)
+    served.model.invoke("Sync")
+    await served.model.ainvoke("Async")
+    assert served.server.connections == 2
+    assert await aeventually(lambda: served.server.open_connections == 0)

@@ -14,6 +14,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "backend"]
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes, take one.*\([1-9]\d* cached\)",
+    "batch": r"199 extracted, 1 done before, 0 failed",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
     "text_llm": r"(?s)<tool_result.*Sunny in Oslo.*It is sunny in Oslo",
@@ -35,7 +36,10 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example(example, monkeypatch, capsys):
+def test_an_example(example, monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [example.name, "--documents", "200"])
+    Path("invoices.jsonl").write_text('{"id": "doc-0"}\n')
     monkeypatch.delenv("LIVE", raising=False)
     monkeypatch.syspath_prepend(example.parent)
     runpy.run_path(str(example))

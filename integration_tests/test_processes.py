@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from integration_tests.support import echo
+from langchain_deepseek_messages.testing import Stall
 from tests.support import b64, picture
 
 PREAMBLE = """
@@ -17,7 +18,15 @@ model = ChatDeepSeekMessages(base_url=sys.argv[1], api_key="key", max_retries=0)
 
 
 def run(script, served, *arguments):
-    command = [sys.executable, "-c", PREAMBLE + script, served.server.base_url, *arguments]
+    command = [
+        sys.executable,
+        "-W",
+        "ignore:This process",
+        "-c",
+        PREAMBLE + script,
+        served.server.base_url,
+        *arguments,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.split()
@@ -25,7 +34,16 @@ def run(script, served, *arguments):
 
 def test_a_call_imports_no_extra_and_no_sdk(serve):
     modules = run("model.invoke('Go'); print(*sys.modules)", serve(echo))
-    unwanted = {"PIL", "anthropic", "deepseek_recipe", "langchain", "langgraph", "openai"}
+    unwanted = {
+        "PIL",
+        "aiohttp",
+        "jsonschema",
+        "anthropic",
+        "deepseek_recipe",
+        "langchain",
+        "langgraph",
+        "openai",
+    }
     assert unwanted.intersection(modules) == set()
 
 
@@ -62,7 +80,7 @@ else:
 
 def test_slow_work_stays_off_the_event_loop(serve):
     script = """
-import ssl, time, urllib.request
+import httpx._utils, time
 from PIL import Image
 
 def watch(owner, name):
@@ -73,8 +91,7 @@ def watch(owner, name):
         return original(*arguments, **options)
     setattr(owner, name, watched)
 
-watch(ssl, "create_default_context")
-watch(urllib.request, "getproxies")
+watch(httpx._utils, "getproxies")
 watch(Image.Image, "resize")
 watch(time, "sleep")
 keys = type("Keys", (), {"fetch": staticmethod(lambda: "key")})
@@ -85,5 +102,78 @@ message = {"role": "user", "content": [image, {"type": "text", "text": "Go"}]}
 asyncio.run(model.ainvoke([message], api_key=keys.fetch, attachments={"max_pixels": 16}))
 """
     assert set(run(script, serve(echo), b64(picture()))) == {
-        f"{name}:thread" for name in ("create_default_context", "getproxies", "resize", "fetch")
+        f"{name}:thread" for name in ("getproxies", "resize", "fetch")
     }
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork")
+def test_a_fork_during_another_threads_first_call_works(serve):
+    script = """
+import signal, time
+
+class SlowImports:
+    def find_spec(self, name, path, target=None):
+        time.sleep(0.001)
+
+sys.meta_path.insert(0, SlowImports())
+settings = {"max_concurrent_requests": 1}
+(first := threading.Thread(target=model.invoke, args=["slow"], kwargs=settings)).start()
+for _ in range(3):
+    time.sleep(0.1)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        print(model.invoke("child", **settings).text, flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+first.join()
+"""
+    served = serve(lambda r: Stall("Late", seconds=1, after=1) if echo(r) == "slow" else echo(r))
+    assert run(script, served) == ["child"] * 3
+
+
+def test_an_interrupt_inside_httpcores_lock_poisons_no_connection(serve):
+    script = """
+import faulthandler, httpcore._synchronization as locks
+faulthandler.dump_traceback_later(10, exit=True)
+enter = locks.ThreadLock.__enter__
+for fatal in 1, 3:  # as the request is sent, and as its response is closed
+    entries = []
+    def interrupted(lock):
+        entries.append(enter(lock))
+        if len(entries) == fatal:
+            raise KeyboardInterrupt
+    model.invoke("warm")
+    locks.ThreadLock.__enter__ = interrupted
+    try:
+        model.invoke("interrupted")
+    except KeyboardInterrupt:
+        locks.ThreadLock.__enter__ = enter
+        print(model.invoke("next").text)
+"""
+    assert run(script, serve(echo)) == ["next", "next"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It counts /proc/self/fd")
+@pytest.mark.parametrize("backend", ["httpx", "aiohttp"])
+@pytest.mark.parametrize("held", [0, 150])
+def test_more_streams_than_descriptors(serve, backend, held):
+    script = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+async def read(text):
+    stream = model.astream(text, http_backend="{backend}")
+    return "".join([chunk.text async for chunk in stream]) == text
+
+async def main():
+    await read("warm")
+    files = [open(os.devnull) for _ in range({held})]
+    print(sum(await asyncio.gather(*(read(str(number)) for number in range(300)))))
+    print(len(os.listdir("/proc/self/fd")) - len(files) < 50)
+    for file in files:
+        file.close()
+
+asyncio.run(main())
+"""
+    served = serve(lambda request: Stall(echo(request), seconds=0.5, after=1))
+    assert run(script, served) == ["300", "True"]

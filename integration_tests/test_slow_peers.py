@@ -1,21 +1,30 @@
 """Servers that stall, never finish or are not there. A regression here shows as a hang."""
 
+import gzip
 import socket
+import traceback
 
 import pytest
 
 from benchmarks.loopback import END_OF_BODY, chunk, head
-from integration_tests.support import raw_server
+from integration_tests.support import (
+    every_backend,  # noqa: F401
+    raw_server,
+)
 from langchain_deepseek_messages import ChatDeepSeekMessages
-from langchain_deepseek_messages.errors import RequestTimeoutError, TransportError
+from langchain_deepseek_messages.errors import DeepSeekError, RequestTimeoutError, TransportError
 from langchain_deepseek_messages.testing import Stall
 from tests.support import HELLO, KEY, ROUTES, sse
 
 
-@pytest.fixture(params=["invoke", "astream"])
-def call(request):
+@pytest.fixture(params=["invoke", "ainvoke", "astream"])
+def call(request, backend):
+    if backend == "aiohttp" and request.param == "invoke":
+        pytest.skip("Sync calls have one backend.")
+
     def call(url, **settings):
-        model = ChatDeepSeekMessages(base_url=url, api_key=KEY, max_retries=0, **settings)
+        settings = {"api_key": KEY, "max_retries": 0, "http_backend": backend, **settings}
+        model = ChatDeepSeekMessages(base_url=url, **settings)
         return ROUTES[request.param](model, "Go")
 
     return call
@@ -69,3 +78,48 @@ def test_the_environments_proxy_is_used(serve, call, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert call(served.server.base_url).text == "Direct"
     assert requests[0].startswith(f"POST {served.server.base_url}/v1/messages".encode())
+
+
+def test_interim_responses_do_not_reset_the_time_out(call):
+    processing = [0.1, b"HTTP/1.1 102 Processing\r\n\r\n"] * 30
+    script = *processing, head(), chunk(sse(HELLO)), END_OF_BODY
+    with raw_server(*script) as (url, _), pytest.raises(RequestTimeoutError):
+        call(url, timeout=0.5)
+
+
+def test_a_body_left_open_on_a_reused_connection_does_not_hold_up_the_reply():
+    whole = head() + chunk(sse(HELLO))
+    with raw_server(whole + END_OF_BODY, 0.5, whole) as (url, _):
+        model = ChatDeepSeekMessages(base_url=url, api_key=KEY, timeout=86_400)
+        assert [model.invoke("Go").text for _ in range(2)] == ["Hello"] * 2
+
+
+GZIP = "content-encoding: gzip\r\n"
+ERROR = b'data: {"type": "error", "error": {"type": "api_error", "message": "Oops"}}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ([head(401), chunk(KEY.encode()), END_OF_BODY], "AUTH"),
+        ([head(429), END_OF_BODY], "RATE_LIMIT"),
+        ([head(500), chunk(b"*" * 65_000), END_OF_BODY], "SERVER"),
+        ([head(307, extra="location: http://127.0.0.1:9\r\n"), END_OF_BODY], "INVALID_REQUEST"),
+        ([head() + chunk(sse(HELLO[:3])), 0.3, chunk(ERROR)], "SERVER"),
+        ([head(), chunk(sse(HELLO[:3])), END_OF_BODY], "STREAM_CLOSED"),
+        ([head(), chunk(b"data: " + b"x" * 17 * 2**20)], "MALFORMED_RESPONSE"),
+        ([head(extra=GZIP), chunk(b"not gzip"), END_OF_BODY], "MALFORMED_RESPONSE"),
+        ([head(extra="content-encoding: br\r\n"), END_OF_BODY], "MALFORMED_RESPONSE"),
+        ([b"not HTTP\r\n\r\n"], "TRANSPORT"),
+    ],
+)
+def test_failures_are_the_same_on_every_backend(call, script, code):
+    with raw_server(*script) as (url, _), pytest.raises(DeepSeekError) as caught:
+        call(url, timeout=5)
+    assert caught.value.code == code
+    assert KEY not in "".join(traceback.format_exception(caught.value))
+
+
+def test_gzip_is_read(call):
+    with raw_server(head(extra=GZIP), chunk(gzip.compress(sse(HELLO))), END_OF_BODY) as (url, _):
+        assert call(url).text == "Hello"

@@ -30,13 +30,14 @@ from ._config.settings import Settings
 from ._http import drivers
 from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
-from ._http.session import Clients
+from ._http.requests import Clients
 from ._request.roles import to_message
 from ._request.tools import normalize_tools
 from ._response.message import PROVIDER
 from ._structured import answer_check
 from ._structured.runnable import StructuredOutput
 from ._structured.target import Target
+from ._support.forking import import_for_first_call
 from ._support.warn import remember_caller
 from ._version import VERSION
 from .attachments import FilesClient
@@ -246,11 +247,14 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         return call, self._clients(call.config.settings)
 
     def _clients(self, settings: Settings) -> Clients:
-        return Clients(self._pool, settings.http_client, settings.http_async_client)
+        return Clients(
+            self._pool, settings.http_client, settings.http_async_client, settings.http_backend
+        )
 
     def _convert_input(self, model_input: LanguageModelInput) -> PromptValue:
         """Read the input ourselves: LangChain refuses dicts with unknown roles or bad arguments."""
         remember_caller()
+        import_for_first_call()
         if not isinstance(model_input, list | tuple):
             return super()._convert_input(model_input)
         messages = [to_message(item, position) for position, item in enumerate(model_input)]

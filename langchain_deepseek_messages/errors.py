@@ -117,9 +117,14 @@ class QuotaError(DeepSeekError, core.ModelPermissionDeniedError):
 
 
 class RateLimitError(DeepSeekError, core.ModelRateLimitError):
-    """The account has too many requests in flight."""
+    """The account has too many requests in flight.
+
+    Attributes:
+        concurrency_limit: How many it may have, if the service said.
+    """
 
     code = "RATE_LIMIT"
+    concurrency_limit: int | None = None
 
 
 class ContextWindowExceededError(DeepSeekError, core.ContextOverflowError):

@@ -20,6 +20,7 @@ from .plan import MAX_RETRIES, plan_for
 from .server import respond
 
 MAX_SECONDS = 600
+BACKENDS = ("aiohttp", "httpx")
 # Above what Python's own caches gain, and below what leaking one request for each call would.
 MAX_GROWTH_PER_CALL = 1024
 
@@ -60,7 +61,10 @@ async def soak(url, seed, calls, at_once):
     tracemalloc.start()
     for first in range(0, calls, at_once):
         plans = [plan_for(seed, number) for number in range(first, first + at_once)]
-        endings.update(await run_wave(model.bind_tools([tool("write")]), plans))
+        # A wave is held until all of it has come, so it must not inherit a learned limit.
+        backend = BACKENDS[first // at_once % len(BACKENDS)]
+        bound = model.bind_tools([tool("write")], api_key=f"wave-{first}", http_backend=backend)
+        endings.update(await run_wave(bound, plans))
         await model.aclose()
         await require_no_leak(before)
         gc.collect()

@@ -1,12 +1,10 @@
 """Sends the requests of one call: their attachments, extensions, retries and recoveries."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 from .._config.call_config import CallConfig
-from .._http.failures import request_id, translated
 from .._http.json_api import JsonApi
-from .._http.responses import drain, open_response, with_retries
-from .._http.session import HttpRequest
 from .._http.steps import Flow
 from .._request.body import build_body
 from .._request.media import Attachment
@@ -19,10 +17,10 @@ from .._wire.json import Json
 from ..attachments._files import FilesApi
 from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError
 from ..extensions import ExtendedBody
+from .attempts import Attempts
 from .drafts import Ask, serialize
 from .fitting import ContextFit
 from .modes import tool_mode
-from .reading import read_reply
 from .slips import find_fault
 
 MAX_REQUEST_BYTES = 48 * 2**20
@@ -104,49 +102,11 @@ class Exchange:
                 f"The request is over DeepSeek's limit of {MAX_REQUEST_BYTES >> 20} MiB. "
                 "Shorten the history."
             )
-        endpoint = self._api.endpoint.with_files() if cited_file_ids(blocks) else self._api.endpoint
-        request = HttpRequest(
-            "POST",
-            f"{endpoint.root}/messages",
-            {**endpoint.headers, "content-type": "application/json"},
-            self._api.timeout,
-            {"content": extended.content},
-        )
-        shown = listener.answer_chunks
-        return (
-            yield from with_retries(
-                lambda: self._attempt(request, extended, ask, result, listener),
-                self._api.max_retries,
-                can_repeat=lambda: listener.answer_chunks == shown,
-            )
-        )
-
-    def _attempt(
-        self,
-        request: HttpRequest,
-        body: ExtendedBody,
-        ask: Ask,
-        result: CallResult,
-        listener: Listener,
-    ) -> Flow[ModelReply]:
-        response = yield from open_response(request, self._api.endpoint)
-        result.set_aside_broken_reply(was_shown=listener.is_watched)
-        reply = self._new_reply(ask, listener, first_index=len(result.parts))
-        reply.request_id = request_id(response)
-        result.replies.append(reply)
-        try:
-            with translated(self._api.endpoint, request.timeout, response):
-                yield from body.accept()
-                yield from read_reply(response, reply, self._api)
-        except DeepSeekError:
-            reply.is_broken = True
-            reply.settle()  # whoever adds up the chunks so far must not get a runnable cut call
-            yield from listener.take()
-            raise
-        reply.settle()
-        yield from listener.take()
-        yield from drain(response)
-        return reply
+        api = self._api
+        if cited_file_ids(blocks):
+            api = replace(api, endpoint=api.endpoint.with_files())
+        new_reply = partial(self._new_reply, ask, listener)
+        return (yield from Attempts(self._config, api, result, listener, new_reply).send(extended))
 
     def _new_reply(self, ask: Ask, listener: Listener, first_index: int) -> ModelReply:
         names = {wire_name(name): name for name in client_tool_names(ask.conversation.tools)}

@@ -43,6 +43,8 @@ def read_arguments(
     """Bring arguments to the `known` names. A value of `None` means unset."""
     values: dict[str, Any] = {}
     ignored: list[str] = []
+    if all(value is None for value in given.values()):  # as in most calls
+        return CanonicalArguments(values, ignored)
     for spelling, value in _flatten(given).items():
         name = SPELLINGS.get(spelling, spelling)
         if value is None or name in HARMLESS or name.startswith("_"):

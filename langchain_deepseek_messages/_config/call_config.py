@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
@@ -15,6 +16,8 @@ from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
 _MAX_TOKENS = 65_536
 _MAX_TOKENS_AT_MAX_EFFORT = 131_072
 _MERGED = names_with("merged", Settings)
+_latest_snapshot = [Settings()]
+_built_in = lru_cache(maxsize=256)(Catalog().resolve)
 
 
 class CallConfig:
@@ -28,19 +31,19 @@ class CallConfig:
     def __init__(self, settings: Settings, given: Mapping[str, Any] | None = None) -> None:
         self.arguments = read_arguments(given or {})
         self.settings = settings = _snapshot(settings, self.arguments.values)
-        # The constructor's `extra_body` may hold tools. The snapshot has its own copy of it.
-        body = settings.extra_body or {}
-        tool_arguments = {name: body.pop(name, None) for name in TOOL_ARGUMENTS}
-        tool_arguments |= self.arguments.values
-        self.tools = tool_arguments["tools"]
-        self.tool_choice = tool_arguments["tool_choice"]
+        body = settings.extra_body or {}  # the constructor's may hold tools
+        self.tools = self.arguments.values.get("tools", body.get("tools"))
+        self.tool_choice = self.arguments.values.get("tool_choice", body.get("tool_choice"))
         self.response_format = self.arguments.values.get("response_format")
 
         self.root = resolve_root(
             settings.base_url or os.environ.get(BASE_URL_VARIABLE) or OFFICIAL_BASE_URL
         )
-        self._catalog = Catalog(settings.models, settings.aliases)
-        self.model = self._catalog.resolve(settings.model)
+        is_custom = settings.models or settings.aliases
+        self._resolve = (
+            Catalog(settings.models, settings.aliases).resolve if is_custom else _built_in
+        )
+        self.model = self._resolve(settings.model)
         self._same_models = {self.model.name: True}
 
         self.is_official = self.root == OFFICIAL_ROOT
@@ -48,7 +51,7 @@ class CallConfig:
         self.extra_fields = _extra_fields(settings)
         self.has_title = _field(self.extra_fields, "title", "enabled") is True
         self.has_high_safety = _field(self.extra_fields, "safety_check", "level") == "high"
-        tool_types = set(map(server_tool_type, self.tools if _is_list(self.tools) else ()))
+        tool_types = _tool_types(self.tools)
         self.has_web_tools = not tool_types.isdisjoint(DEEPSEEK_WEB_TOOLS)
         self.extended = self.has_title or self.has_high_safety or self.has_web_tools
         """Whether DeepSeek runs the request under the stricter rules of its extended mode."""
@@ -89,7 +92,7 @@ class CallConfig:
     def is_same_model(self, name: str) -> bool:
         """Say whether a name, such as one in an envelope, means the model being called."""
         if name not in self._same_models:
-            self._same_models[name] = self._catalog.resolve(name).name == self.model.name
+            self._same_models[name] = self._resolve(name).name == self.model.name
         return self._same_models[name]
 
     def thinking_field(self, *, on: bool) -> Json | None:
@@ -105,19 +108,25 @@ class CallConfig:
 
 def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     own = vars(settings)
-    values = {name: own[name] for name in SETTING_NAMES} | dict(overrides)
+    values = {name: own[name] for name in SETTING_NAMES}
+    values.update((name, overrides[name]) for name in overrides.keys() & SETTING_NAMES)
     for name in overrides.keys() & _MERGED:
         if isinstance(overrides[name], Mapping):
             values[name] = {**(own[name] or {}), **overrides[name]}
     decides_thinking = "thinking" in overrides and "reasoning_effort" not in overrides
     if decides_thinking and settings.reasoning_effort == EFFORT_OFF:
         values["reasoning_effort"] = None  # the call's word beats the model's
-    return validated(Settings, values)
+    # Tracing, the cache key and the call itself each ask for the same one.
+    latest = _latest_snapshot[0]
+    if vars(latest) != values:
+        latest = _latest_snapshot[0] = validated(Settings, values)
+    return latest
 
 
 def _extra_fields(settings: Settings) -> Json:
     """Return `extra_body`, with DeepSeek's own two extensions laid over it."""
-    fields = dict(settings.extra_body or {})
+    given = settings.extra_body or {}
+    fields = {name: value for name, value in given.items() if name not in TOOL_ARGUMENTS}
     if settings.title:
         fields["title"] = {"enabled": True}
     elif settings.title is False:
@@ -131,8 +140,12 @@ def _field(fields: Json, name: str, key: str) -> object:
     return fields[name].get(key) if isinstance(fields.get(name), Mapping) else None
 
 
-def _is_list(tools: object) -> bool:
-    return isinstance(tools, list | tuple)
+def _tool_types(tools: object) -> set[str | None]:
+    """Return the types of the server tools, and None if there are client tools."""
+    if not isinstance(tools, list | tuple):
+        return set()
+    typed = [tool for tool in tools if type(tool) is not dict or "type" in tool]
+    return {*map(server_tool_type, typed), *([None] if len(typed) < len(tools) else [])}
 
 
 def _thinking_asked(settings: Settings) -> bool | None:

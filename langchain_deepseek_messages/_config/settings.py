@@ -1,6 +1,7 @@
 """The model's settings."""
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
 import httpx
@@ -80,7 +81,10 @@ class Settings(BaseModel):
     """The longest wait without progress, in seconds. Keep-alives are not progress."""
 
     max_retries: Accepts[int, int | None] = setting(2, "delivery", ge=0)
-    """How often to repeat a request after a transient failure, while nothing has been shown."""
+    """How often to repeat a request after a transient failure, until the answer is shown."""
+
+    max_concurrent_requests: int | None = setting(None, "delivery", ge=1)
+    """A fixed cap on this process's requests in flight. Unset, the limit is learned from 429s."""
 
     max_corrections: int = setting(1, ge=0)
     """How often an unusable reply is sent back to the model with the reason. 0 turns that off."""
@@ -98,6 +102,9 @@ class Settings(BaseModel):
 
     http_async_client: httpx.AsyncClient | None = setting(None, "delivery", "secret", exclude=True)
     """Your own client for async calls. It is never closed."""
+
+    http_backend: Literal["httpx", "aiohttp"] = setting("httpx", "delivery")
+    """What async calls use. `aiohttp` costs less CPU, and needs the extra of that name."""
 
     mid_conversation_system_messages: bool | None = None
     """Whether the endpoint takes system turns. Unset, it is on only for Flash at DeepSeek."""
@@ -192,6 +199,13 @@ class Settings(BaseModel):
             return timeout.read or cls.model_fields["timeout"].default
         return timeout
 
+    @field_validator("http_backend")
+    @classmethod
+    def _check_backend(cls, backend: str) -> str:
+        if backend == "aiohttp" and find_spec("aiohttp") is None:
+            raise ValueError("install langchain-deepseek-messages with its `aiohttp` extra")
+        return backend
+
     @field_validator("title", mode="before")
     @classmethod
     def _read_title(cls, title: object) -> object:
@@ -203,7 +217,7 @@ class Settings(BaseModel):
         level = check.get("level") if isinstance(check, Mapping) else check
         return level.strip().lower() if isinstance(level, str) else level
 
-    @field_validator("system_updates", "history_policy", "tool_mode", mode="before")
+    @field_validator("system_updates", "history_policy", "tool_mode", "http_backend", mode="before")
     @classmethod
     def _ignore_case(cls, word: object) -> object:
         return word.strip().lower() if isinstance(word, str) else word

@@ -4,7 +4,8 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from .session import AsyncSession, Clients, Session
+from .requests import Clients
+from .session import AsyncSession, Session
 from .steps import Flow, Step
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import httpx
 
@@ -18,7 +18,7 @@ OFFICIAL_ROOT = f"{OFFICIAL_BASE_URL}/v1"
 _FILES_BETA = "files-api-2025-04-14"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
-_ECHOED_KEY_TAIL = re.compile(r"\*{3,}[\w-]+")
+_ECHOED_KEY_TAIL = re.compile(r"(?<!\*)\*{3,}+[\w-]+")
 
 
 @lru_cache(maxsize=64)
@@ -66,7 +66,7 @@ class Endpoint:
         betas = filter(None, [self.headers.get("anthropic-beta"), _FILES_BETA])
         return Endpoint(self.root, {**self.headers, "anthropic-beta": ",".join(betas)})
 
-    @property
+    @cached_property
     def secrets(self) -> list[str]:
         return [
             value.removeprefix("Bearer ")

@@ -10,6 +10,7 @@ import httpx
 from pydantic_core import from_json
 
 from .. import errors
+from . import descriptors
 from .endpoint import Endpoint
 from .wording import add_facts
 
@@ -152,6 +153,10 @@ def _from_exception(
             f"The request made no progress for {timeout:g} s. Try again, or raise the time-out."
         )
     detail = endpoint.redact(f"{type(cause).__name__}: {cause}".removesuffix(": "))
+    if descriptors.ran_out(cause):
+        return errors.TransportError(
+            "The process has no file descriptor left. Close some, or raise `ulimit -n`."
+        )
     if isinstance(cause, httpx.DecodingError):
         return errors.MalformedResponseError(f"The reply cannot be decompressed ({detail}).")
     if began:

@@ -5,7 +5,7 @@ cancelled only when the last one leaves.
 """
 
 import asyncio
-import os
+import contextvars
 import threading
 from collections.abc import Collection, Hashable
 from concurrent import futures
@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
+from .._support.forking import after_fork
 from .drivers import arun, run
 from .session import AsyncSession, Session
 from .steps import Flow, Step
@@ -38,12 +39,21 @@ Outcome = Done | Failed | Abandoned
 class Job:
     def __init__(self, key: Hashable, seconds: float) -> None:
         self.key = key
-        self.deadline = monotonic() + seconds
+        self._seconds = seconds
+        self._started_at: float | None = monotonic()
         self.waiters = 0
         self.task: asyncio.Task[object] | None = None
         self.task_thread: int | None = None
         self.outcome: futures.Future[Outcome] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # so that no waiter can cancel it
+
+    @property
+    def deadline(self) -> float:
+        return (monotonic() if self._started_at is None else self._started_at) + self._seconds
+
+    def set_queued(self, is_queued: bool) -> None:
+        """Stop the clock while the job waits its turn, and start it anew when that comes."""
+        self._started_at = None if is_queued else monotonic()
 
     def settle(self, outcome: Outcome) -> None:
         with suppress(futures.InvalidStateError):  # it has been given up
@@ -86,8 +96,7 @@ class _Board:
 
 
 board = _Board()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=board.reset)
+after_fork(board.reset)
 
 
 @dataclass
@@ -102,7 +111,10 @@ class Start(Step[None]):
             except Exception as error:
                 self.job.settle(Failed(error))
 
-        threading.Thread(target=work, name="deepseek-upload", daemon=True).start()
+        context = contextvars.copy_context()
+        threading.Thread(
+            target=context.run, args=(work,), name="deepseek-upload", daemon=True
+        ).start()
 
     async def arun(self, session: AsyncSession) -> None:
         client = session.clients.own_async

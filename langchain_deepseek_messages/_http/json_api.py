@@ -1,15 +1,18 @@
 """Requests whose answer is one JSON object."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ..errors import InvalidResponseError
+from ..errors import DeepSeekError, InvalidResponseError
+from .admission import Admission
 from .endpoint import Endpoint
 from .failures import translated
-from .responses import open_response, read_body, with_retries
-from .session import HttpRequest
+from .requests import HttpRequest
+from .responses import open_response, read_body
+from .retries import with_retries
 from .steps import Flow
 
 _MAX_ANSWER_BYTES = 8 * 2**20
@@ -21,6 +24,7 @@ class JsonAnswer(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
 
+T = TypeVar("T")
 A = TypeVar("A", bound=JsonAnswer)
 
 
@@ -32,9 +36,16 @@ class JsonApi:
 
     def call(self, name: str, method: str, url: str, shape: type[A], **payload: Any) -> Flow[A]:
         """Like `call_once`, but repeat the request after a transient failure."""
-        return with_retries(
-            lambda: self.call_once(name, method, url, shape, **payload), self.max_retries
-        )
+        admission = Admission(self.endpoint, name, None, self.timeout)
+        return self.retried(lambda: self.call_once(name, method, url, shape, **payload), admission)
+
+    def retried(
+        self,
+        attempt: Callable[[], Flow[T]],
+        admission: Admission,
+        can_repeat: Callable[[DeepSeekError], bool] = lambda error: True,
+    ) -> Flow[T]:
+        return with_retries(attempt, admission, self.max_retries, self.timeout, can_repeat)
 
     def call_once(
         self, name: str, method: str, url: str, shape: type[A], **payload: Any

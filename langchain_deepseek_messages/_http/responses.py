@@ -1,30 +1,19 @@
 """Flows that open a response and read it, under size limits and a progress deadline."""
 
-import random
-from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import TypeVar
-from weakref import WeakSet
 
 import httpx
 
 from ..errors import DeepSeekError, MalformedResponseError
 from .endpoint import Endpoint
 from .failures import classify, translated
-from .session import HttpRequest
-from .steps import Flow, Pause, Read, Send
-
-T = TypeVar("T")
+from .requests import HttpRequest
+from .steps import Flow, Read, Send
 
 MAX_ERROR_BYTES = 64 * 2**10
-MAX_RETRY_AFTER_SECONDS = 60.0
-_FIRST_BACKOFF_SECONDS = 0.5
-_MAX_BACKOFF_SECONDS = 8.0
-_DRAIN_SECONDS = 0.5
+_DRAIN_SECONDS = 0.25
 _PLAIN_READ = Read()
-
-_known_to_end: WeakSet[object] = WeakSet()
 
 
 class Deadline:
@@ -83,35 +72,11 @@ def check_encoding(response: httpx.Response) -> None:
 def drain(response: httpx.Response) -> Flow[None]:
     """Read the end of a finished reply, so that its connection can be used again.
 
-    Some gateways never end the body, so the wait is short. That takes a timer, which a connection
-    is spared once it has shown that it does end them.
+    Some gateways never end the body, so the wait is short.
     """
-    connection = response.extensions.get("network_stream", response)
-    read = _PLAIN_READ if connection in _known_to_end else Read(_DRAIN_SECONDS)
-    with suppress(httpx.RequestError, OSError):
+    if response.http_version != "HTTP/1.1":  # later versions keep the connection anyway
+        return
+    with suppress(Exception):  # the reply is complete, whatever happens to its connection
         for _ in range(3):  # a gateway may add `[DONE]` or a last keep-alive
-            if not (yield from read):
-                _known_to_end.add(connection)
+            if not (yield from Read(_DRAIN_SECONDS)):
                 return
-
-
-def with_retries(
-    attempt: Callable[[], Flow[T]], max_retries: int, can_repeat: Callable[[], bool] = lambda: True
-) -> Flow[T]:
-    """Run a flow again after a transient failure."""
-    for retries in range(max_retries):
-        try:
-            return (yield from attempt())
-        except DeepSeekError as error:
-            if not (error.is_retryable and can_repeat()):
-                raise
-            seconds = _backoff(retries, error.retry_after)
-        yield from Pause(seconds)
-    return (yield from attempt())
-
-
-def _backoff(retries: int, retry_after: float | None) -> float:
-    if retry_after is not None:
-        return min(retry_after, MAX_RETRY_AFTER_SECONDS)
-    ceiling = min(_FIRST_BACKOFF_SECONDS * 2 ** min(retries, 10), _MAX_BACKOFF_SECONDS)
-    return random.uniform(ceiling / 2, ceiling)

@@ -2,50 +2,19 @@
 
 import asyncio
 import socket
-import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import httpx
 
-from .pool import AsyncShelf, Pool, Shelf
+from .alarms import Alarm
+from .requests import Clients, HttpRequest, head_seconds
+from .shelves import AsyncShelf, Connection, Shelf
+from .taps import AsyncTap, Tap
 
-
-@dataclass(frozen=True, slots=True)
-class Clients:
-    """Where a call gets connections. The caller's own clients win, and are never closed."""
-
-    pool: Pool
-    own: httpx.Client | None
-    own_async: httpx.AsyncClient | None
-
-
-_parse_url = lru_cache(maxsize=256)(httpx.URL)
-
-
-@dataclass(frozen=True, slots=True)
-class HttpRequest:
-    method: str
-    url: str
-    headers: Mapping[str, str] = field(repr=False)
-    timeout: float
-    payload: Mapping[str, Any] = field(repr=False)  # httpx's content, params, data and files
-
-    def for_client(self, client: httpx.Client | httpx.AsyncClient) -> httpx.Request:
-        return client.build_request(
-            self.method, self.url, headers=self.headers, timeout=self.timeout, **self.payload
-        )
-
-    def for_transport(self) -> httpx.Request:
-        """Build a request without a Client, which saves about 10% of a short call."""
-        limits = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), self.timeout)}
-        url = _parse_url(self.url)
-        return httpx.Request(
-            self.method, url, headers=self.headers, extensions=limits, **self.payload
-        )
+_CONNECTED = ("connect_tcp.complete", "start_tls.complete")
 
 
 class Session:
@@ -53,36 +22,91 @@ class Session:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._borrowed: tuple[Shelf, httpx.HTTPTransport] | None = None
+        self._borrowed: tuple[Shelf, Connection[httpx.BaseTransport]] | None = None
         self._response: httpx.Response | None = None
+        self._stream: Any = None  # httpcore's network stream, where it is ours alone
+        self._tap: Tap | None = None
+        self._read_to_end = False
 
     def send(self, request: HttpRequest) -> httpx.Response:
         self.close()
-        if client := self.clients.own:
-            response = client.send(request.for_client(client), stream=True, follow_redirects=False)
+        client = self.clients.own
+        built = request.for_client(client) if client else request.for_transport()
+        connection = None
+        send: Callable[[httpx.Request], httpx.Response]
+        if client:
+            send = partial(client.send, stream=True, follow_redirects=False)
         else:
-            built = request.for_transport()
-            shelf = self.clients.pool.shelf(built.url)
-            self._borrowed = shelf, (transport := shelf.take())
-            response = transport.handle_request(built)
-        self._response = response
+            connection = self._borrow(built.url)
+            send = connection.transport.handle_request
+        if self._stream is None:
+            built.extensions["trace"] = self._note_connection
+        with self._hang_up_after(head_seconds(built, request.timeout)):
+            self._response = response = send(built)
+        self._stream = _own_stream(response)
+        self._tap = _tapped(connection, response, Tap)
         self._body = iter(_raw_stream(response) or response.iter_bytes())
         return response
 
-    def read(self, limit: float | None) -> bytes:
-        if limit is None or self._response is None:
-            return next(self._body, b"")
-        with _hang_up_after(limit, self._response):
-            return next(self._body, b"")
+    def read(self, limit: float | None, pause: float | None = None) -> bytes:
+        if limit is None:
+            return self._read(pause)
+        with self._hang_up_after(limit):
+            return self._read(pause)
 
     def close(self) -> None:
         response, self._response = self._response, None
         borrowed, self._borrowed = self._borrowed, None
+        stream, self._stream = self._stream, None
+        is_reusable, self._read_to_end = self._read_to_end, False
         if response is not None:
             response.close()
-        if borrowed:
-            shelf, transport = borrowed
-            shelf.put(transport)
+        if borrowed and is_reusable:
+            borrowed[0].put(borrowed[1])
+        elif borrowed and stream:
+            stream.close()  # and not the transport, whose lock an interrupt may have left held
+
+    def _borrow(self, url: httpx.URL) -> Connection[httpx.BaseTransport]:
+        shelf = self.clients.pool.shelf(url)
+        connection = shelf.take()
+        self._borrowed = shelf, connection
+        if connection.tap and not connection.tap.stream.get_extra_info("is_readable"):
+            self._stream, connection.tap.pause = connection.tap.stream, None
+        return connection
+
+    def _note_connection(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith(_CONNECTED):
+            self._stream = info["return_value"]
+
+    def _read(self, pause: float | None) -> bytes:
+        tap = self._tap
+        if tap:
+            tap.pause = pause
+        chunks = [next(self._body, b"")]
+        if tap and pause is not None:
+            tap.pause = 0.0
+            try:
+                while chunks[-1] and tap.has_more_after(chunks[-1]):
+                    chunks.append(next(self._body, b""))
+            except Exception as failure:
+                self._body = _Failing(failure)
+        self._read_to_end = not chunks[-1]
+        return b"".join(chunks)
+
+    @contextmanager
+    def _hang_up_after(self, seconds: float) -> Iterator[None]:
+        """Cut a blocking read short: httpx cannot lower its time-out once it has begun."""
+        alarm = Alarm(seconds, self._hang_up)
+        try:
+            yield
+        finally:
+            if not alarm.cancel() and self._stream is not None:
+                self._read_to_end = False
+                raise TimeoutError
+
+    def _hang_up(self) -> None:
+        with suppress(AttributeError, OSError):  # there is no socket, or it has closed
+            self._stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
 class AsyncSession:
@@ -90,78 +114,117 @@ class AsyncSession:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._borrowed: tuple[AsyncShelf, httpx.AsyncHTTPTransport] | None = None
+        self._borrowed: tuple[AsyncShelf, Connection[httpx.AsyncBaseTransport]] | None = None
         self._response: httpx.Response | None = None
+        self._tap: Tap | None = None
+        self._pausable: Any = None
         self._read_to_end = False
 
     async def send(self, request: HttpRequest) -> httpx.Response:
         await self.close()
-        if client := self.clients.own_async:
-            built = request.for_client(client)
-            response = await client.send(built, stream=True, follow_redirects=False)
-        else:
-            built = request.for_transport()
-            shelf = await self.clients.pool.async_shelf(built.url)
-            self._borrowed = shelf, (transport := await shelf.take())
-            response = await transport.handle_async_request(built)
+        client, connection = self.clients.own_async, None
+        built = request.for_client(client) if client else request.for_transport()
+        async with asyncio.timeout(head_seconds(built, request.timeout)):
+            if client:
+                response = await client.send(built, stream=True, follow_redirects=False)
+            else:
+                connection = await self._borrow(built.url)
+                response = await connection.transport.handle_async_request(built)
         self._response = response
+        self._tap = _tapped(connection, response, AsyncTap)
+        self._pausable = self._tap or response.extensions.get("arrivals")
         self._body = aiter(_raw_stream(response) or response.aiter_bytes())
         return response
 
-    async def read(self, limit: float | None) -> bytes:
+    async def read(self, limit: float | None, pause: float | None = None) -> bytes:
+        if self._pausable:
+            self._pausable.pause = pause
         if limit is None:
             data = await anext(self._body, b"")
         else:
             async with asyncio.timeout(limit):
                 data = await anext(self._body, b"")
         self._read_to_end = not data
+        if self._tap and data and pause is not None:
+            return await self._with_the_rest(data, self._tap)
         return data
 
     async def close(self) -> None:
         response, self._response = self._response, None
         borrowed, self._borrowed = self._borrowed, None
-        reusable, self._read_to_end = self._read_to_end, False
+        is_reusable, self._read_to_end = self._read_to_end, False
         try:
             if response is not None:
                 await response.aclose()
         except BaseException:
-            reusable = False
+            is_reusable = False
             raise
         finally:
             if borrowed:
-                shelf, transport = borrowed
+                shelf, connection = borrowed
                 # A cancellation can leave httpcore holding a half-open connection for ever.
-                await (shelf.put(transport) if reusable else transport.aclose())
+                await (shelf.put(connection) if is_reusable else connection.transport.aclose())
+
+    async def _borrow(self, url: httpx.URL) -> Connection[httpx.AsyncBaseTransport]:
+        shelf = await self.clients.pool.async_shelf(url, self.clients.backend)
+        connection = await shelf.take()
+        self._borrowed = shelf, connection
+        if connection.tap:
+            connection.tap.pause = None
+        return connection
+
+    async def _with_the_rest(self, first: bytes, tap: Tap) -> bytes:
+        chunks, tap.pause = [first], 0.0
+        try:
+            while chunks[-1] and tap.has_more_after(chunks[-1]):
+                chunks.append(await anext(self._body, b""))
+        except Exception as failure:
+            self._body = _Failing(failure)
+        self._read_to_end = not chunks[-1]
+        return b"".join(chunks)
+
+
+class _Failing:
+    """The rest of a body that has failed. What came before the failure is read first."""
+
+    def __init__(self, failure: Exception) -> None:
+        self._failure = failure
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> bytes:
+        raise self._failure
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        raise self._failure
+
+
+def _own_stream(response: httpx.Response) -> Any:
+    """Return the response's network stream, unless other requests share it."""
+    return (
+        response.extensions.get("network_stream") if response.http_version == "HTTP/1.1" else None
+    )
+
+
+def _tapped(
+    connection: Connection[Any] | None, response: httpx.Response, kind: type[Tap]
+) -> Tap | None:
+    """Tap a connection of our own pool, and return the tap if it sees the body as we do."""
+    stream = _own_stream(response)
+    if connection is None or stream is None:
+        return None
+    if connection.tap is None or connection.tap.stream is not stream:
+        connection.tap = kind(stream)
+    return None if "content-encoding" in response.headers else connection.tap
 
 
 def _raw_stream(response: httpx.Response) -> Any:
     """Where there is nothing to decode, skip the two generators that httpx adds to every read."""
-    is_plain = response.http_version == "HTTP/1.1" and "network_stream" in response.extensions
-    if not is_plain or response.is_stream_consumed or "content-encoding" in response.headers:
+    is_live = _own_stream(response) is not None or "arrivals" in response.extensions
+    if not is_live or response.is_stream_consumed or "content-encoding" in response.headers:
         return None
     return response.stream
-
-
-@contextmanager
-def _hang_up_after(seconds: float, response: httpx.Response) -> Iterator[None]:
-    """Cut a blocking read short: httpx cannot lower its time-out once a body has begun."""
-    stream = response.extensions.get("network_stream")
-    if stream is None or response.http_version == "HTTP/2":  # no socket, or a shared one
-        yield
-        return
-    expired = threading.Event()
-
-    def hang_up() -> None:
-        expired.set()
-        with suppress(OSError):
-            stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(seconds, hang_up)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
-        if expired.is_set():
-            raise TimeoutError

@@ -13,7 +13,8 @@ from typing import Any, Generic, Self, TypeVar
 
 import httpx
 
-from .session import AsyncSession, HttpRequest, Session
+from .requests import HttpRequest
+from .session import AsyncSession, Session
 
 T = TypeVar("T")
 Flow = Generator[Any, Any, T]
@@ -56,6 +57,20 @@ class Read(Step[bytes]):
 
     def arun(self, session: AsyncSession) -> Awaitable[bytes]:
         return session.read(self.limit)
+
+
+@dataclass
+class ReadInBulk(Step[bytes]):
+    """Like `Read`, but let `seconds` of the body arrive first, and return all that has."""
+
+    seconds: float
+    limit: float | None
+
+    def run(self, session: Session) -> bytes:
+        return session.read(self.limit, self.seconds)
+
+    def arun(self, session: AsyncSession) -> Awaitable[bytes]:
+        return session.read(self.limit, self.seconds)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError
+from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError, RateLimitError
 
 _STALE_FILES = re.compile(
     r"(?:file_ids do not exist[a-z ]*|file data not found for file_id|invalid file_id)([^()]*)"
@@ -22,6 +22,8 @@ def add_facts(error: DeepSeekError, text: str) -> None:
     lower = text.lower()
     if isinstance(error, ContextWindowExceededError):
         error.limit, error.input_tokens = _first_number(_LIMIT, lower), _first_number(_INPUT, lower)
+    elif isinstance(error, RateLimitError):
+        error.concurrency_limit = _first_number([r"concurrency limit of (\d+)"], lower)
     elif isinstance(error, InvalidRequestError):
         if stale := _STALE_FILES.search(text):
             error.stale_file_ids = tuple(re.findall(r"[\w-]+", stale[1]))

@@ -63,18 +63,19 @@ class AssistantReader:
     def read(self, message: AIMessage, position: int) -> AssistantTurn:
         extra = message.additional_kwargs
         envelope = extra.get(ENVELOPE_KEY)
-        if is_refused(message):  # what failed review must not be sent back
+        if (extra or message.response_metadata) and is_refused(message):
+            # What failed review must not be sent back
             withdrawn = {call.id for call in _read_calls(message, position, [])}
             return AssistantTurn(position, [], [], withdrawn)
+        content = message.content
         inline_calls: list[Json] = []
-        if isinstance(message.content, str):
-            text = message.content or str(extra.get("refusal") or "")
-            blocks: list[AssistantBlock] = [text_block(text)] if text else []
+        if isinstance(content, str):
+            text = content or str(extra.get("refusal") or "")
+            blocks: list[AssistantBlock] = [{"type": "text", "text": text}] if text else []
         else:
-            own = envelope is not None
-            blocks, inline_calls = self._read_blocks(message.content, position, own=own)
+            blocks, inline_calls = self._read_blocks(content, position, own=envelope is not None)
         # After events v3 the reasoning is in both places, and must not be sent twice.
-        if extra and not any(block["type"] == "thinking" for block in blocks):
+        if extra and (isinstance(content, str) or all(b["type"] != "thinking" for b in blocks)):
             reasoning = self._side_reasoning(extra, position)
             blocks = [thinking_block(reasoning), *blocks] if reasoning else blocks
         turn = AssistantTurn(position, blocks, _read_calls(message, position, inline_calls))

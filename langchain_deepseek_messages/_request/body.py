@@ -6,7 +6,9 @@ from .._wire.json import Json
 from .history import Conversation
 from .tool_choice import ToolChoice
 from .tools import is_server_tool, wire_name
-from .turns import SystemWireTurn, WireTurn
+from .turns import AssistantWireTurn, SystemWireTurn, WireTurn
+
+_NO_THINKING = thinking_block("")
 
 
 def native_input(
@@ -16,7 +18,12 @@ def native_input(
     tools = offered_tools(conversation.tools, choice)
     deferred = _deferred(tools, conversation.additions, choice) if config.tools_in_history else {}
     turns = (
-        [_with_thinking(turn) for turn in conversation.turns] if thinking else conversation.turns
+        [
+            turn if turn["role"] != "assistant" else _with_thinking(turn)
+            for turn in conversation.turns
+        ]
+        if thinking
+        else conversation.turns
     )
     fields = with_system(turns, conversation.prompts, deferred)
     if tools:
@@ -54,14 +61,12 @@ def with_system(
     return {"system": prompts[0], "messages": messages} if prompts[0] else {"messages": messages}
 
 
-def _with_thinking(turn: WireTurn) -> WireTurn:
+def _with_thinking(turn: AssistantWireTurn) -> WireTurn:
     """Give an assistant turn an empty thinking block if it has none, or the service refuses it."""
-    if turn["role"] != "assistant":
-        return turn
     for block in turn["content"]:
         if block["type"] == "thinking":
             return turn
-    return {"role": "assistant", "content": [thinking_block(""), *turn["content"]]}
+    return {"role": "assistant", "content": [_NO_THINKING, *turn["content"]]}
 
 
 def _deferred(

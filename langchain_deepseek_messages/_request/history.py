@@ -79,13 +79,15 @@ class _TurnWriter(HistoryWalker):
             window = turn.reasoning_window
             self._shed_turns = 0 if window is None else max(0, len(self._turns) - window)
         for blocks, calls, tail in pairs:
-            results: list[UserBlock] = []
             if calls:
                 uses, results = write_calls(calls, self._report, moves_images=self._config.extended)
-                blocks += uses
-            self._append_assistant(blocks)
-            self._append_user(results)
-            if tail:
+                self._append_assistant([*blocks, *uses])
+                self._turns.append({"role": "user", "content": results})
+            else:
+                self._append_assistant(blocks)
+            if len(tail) == 1 and type(tail[0]) is dict:  # one plain user message
+                self._append_user([tail[0]])
+            elif tail:
                 self._write_tail(tail)
         if self._has_unplaced_update and self._turns and self._turns[-1]["role"] == "user":
             self._place_update()

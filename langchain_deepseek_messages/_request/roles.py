@@ -36,7 +36,12 @@ _MESSAGE_FIELDS = frozenset(
     | {"response_metadata", "role", "status", "tool_call_id", "tool_calls", "type"}
 )
 # By exact class, because isinstance is slow on pydantic models and histories are long.
-_STANDARD_CLASSES = frozenset({SystemMessage, HumanMessage, AIMessage, ToolMessage})
+_STANDARD_CLASSES: dict[type, str] = {
+    SystemMessage: "system",
+    HumanMessage: "human",
+    AIMessage: "ai",
+    ToolMessage: "tool",
+}
 
 
 def to_message(item: Any, position: int) -> BaseMessage:
@@ -63,8 +68,8 @@ def to_message(item: Any, position: int) -> BaseMessage:
 
 def standardize(message: BaseMessage, position: int) -> tuple[str, Any]:
     """Return a message's kind (system, human, ai, tool or chat), and the message in that class."""
-    if type(message) in _STANDARD_CLASSES:
-        return message.type, message
+    if kind := _STANDARD_CLASSES.get(type(message)):
+        return kind, message
     if isinstance(message, ChatMessage | FunctionMessage):
         role = getattr(message, "role", "function")
         fields = {"role": role, "content": message.content, "name": message.name}

@@ -3,7 +3,6 @@
 A repair depends only on its own round, so it gives the same bytes on every later turn.
 """
 
-from collections import deque
 from dataclasses import dataclass
 
 from .._wire.blocks import AssistantBlock, text_block
@@ -40,7 +39,7 @@ class Round:
         self.assistant_turns: list[AssistantTurn] = []
         self.has_user_content = False  # results included; the next reply then starts a new round
         self._tail: Tail = []
-        self._unanswered: dict[str, deque[PastCall]] = {}  # by id
+        self._unanswered: dict[str, list[PastCall]] = {}  # by id
         self._report = report
 
     @property
@@ -50,7 +49,7 @@ class Round:
     def add_assistant(self, turn: AssistantTurn) -> None:
         self.assistant_turns.append(turn)
         for call in turn.calls:
-            self._unanswered.setdefault(call.id, deque()).append(call)
+            self._unanswered.setdefault(call.id, []).append(call)
 
     def add_content(self, content: UserContent | Reminder) -> None:
         self.has_user_content = True
@@ -71,8 +70,8 @@ class Round:
         """Find the call that a result answers: by id or, where one is missing, by name or order."""
         same_id = self._unanswered.get(result.call_id)
         if result.call_id and same_id:
-            return same_id.popleft()
-        queues = [self._unanswered.get("", deque())]
+            return same_id.pop(0)
+        queues = [self._unanswered.get("", [])]
         if not result.call_id:
             queues += self._unanswered.values()
         for queue in queues:
@@ -86,7 +85,8 @@ class Round:
         """Return the round as alternating turns, in which every call has a result."""
         turns = self.assistant_turns
         if len(turns) == 1:
-            return [self._pair(turns, self._tail)]
+            plain_talk: TurnPair = turns[0].blocks, [], self._tail
+            return [self._pair(turns, self._tail) if turns[0].calls else plain_talk]
         pairs, start, answered = [], 0, False
         for end, turn in enumerate(turns[:-1], start=1):
             answered = answered or any(call.result for call in turn.calls)

@@ -57,7 +57,7 @@ class HistoryWalker(ABC):
     def _add_assistant(self, message: Any, position: int) -> None:
         turn = self._assistant.read(message, position)
         self._withdrawn_ids = turn.withdrawn_ids
-        if not turn.calls and _says_nothing(turn.blocks):
+        if not (turn.calls or _says_something(turn.blocks)):
             return
         if self._round.has_user_content:
             self._end_round()
@@ -83,5 +83,7 @@ class HistoryWalker(ABC):
         self._round = Round(self._report)
 
 
-def _says_nothing(blocks: list[AssistantBlock]) -> bool:
-    return all(block["type"] == "thinking" and not block["thinking"] for block in blocks)
+def _says_something(blocks: list[AssistantBlock]) -> bool:
+    if blocks and blocks[-1]["type"] != "thinking":
+        return True
+    return any(block["type"] != "thinking" or block["thinking"] for block in blocks)

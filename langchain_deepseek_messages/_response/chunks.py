@@ -1,5 +1,6 @@
 """Writes a growing reply as LangChain chunks, whose sum is the finished message."""
 
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any, assert_never
 
@@ -19,6 +20,9 @@ SEAL = ' [cut}"[cut}'
 # Chunks with arguments are costly to build and to add, so tiny fragments that come fast are joined.
 _JOIN_CHARACTERS = 64
 _JOIN_SECONDS = 0.02
+# LangChain copies all the arguments so far for each chunk that it adds. Fragments that grow with
+# the call keep that linear.
+_JOIN_SHARE = 1 / 256
 
 
 class ChunkWriter(Listener):
@@ -30,7 +34,8 @@ class ChunkWriter(Listener):
         self._result = result
         self._as_blocks = result.as_blocks
         self._held_call: ToolCallPart | None = None
-        self._held = ""
+        self._held: list[str] = []
+        self._held_length = self._argument_length = 0
         self._released_at = 0.0
 
     def take(self) -> list[ChatGenerationChunk]:
@@ -82,8 +87,10 @@ class ChunkWriter(Listener):
     def release(self) -> None:
         """Write the argument fragments that are being held."""
         if self._held_call is not None:
-            self._write_fragment(self._held_call, self._held)
-            self._held_call, self._held, self._released_at = None, "", monotonic()
+            self._write_fragment(self._held_call, "".join(self._held))
+            self._argument_length += self._held_length
+            self._held_call, self._held, self._held_length = None, [], 0
+            self._released_at = monotonic()
 
     def finish(self) -> None:
         if refusal := self._result.refusal:
@@ -96,31 +103,42 @@ class ChunkWriter(Listener):
         if call is not self._held_call:
             self.release()
             self._held_call = call
-        self._held += fragment
-        if len(self._held) >= _JOIN_CHARACTERS or monotonic() - self._released_at > _JOIN_SECONDS:
+        self._held.append(fragment)
+        self._held_length += len(fragment)
+        is_due = (
+            self._held_length >= _JOIN_CHARACTERS or monotonic() - self._released_at > _JOIN_SECONDS
+        )
+        if is_due and self._held_length >= self._argument_length * _JOIN_SHARE:
             self.release()
 
     def _write_fragment(self, call: ToolCallPart, arguments: str, **identity: str) -> None:
         self.answer_chunks += 1
         fragment = {"type": "tool_call_chunk", "args": arguments, "index": call.index, **identity}
-        self._write_message(
-            [fragment] if self._as_blocks else "",
-            tool_call_chunks=[fragment],
-            response_metadata=self._metadata(),
-        )
+        content: str | list[Json] = [fragment] if self._as_blocks else ""
+        if identity:
+            metadata = self._metadata()
+            self._write_message(content, tool_call_chunks=[fragment], response_metadata=metadata)
+        else:  # validation would only try to parse the fragment by itself
+            self._write(content, {}, calls=[{**fragment, "id": None, "name": None}])
 
     def _write_message(self, content: str | list[Any], **fields: Any) -> None:
         message = AIMessageChunk(content=content, id=self._blank_message.id, **fields)
         self._push(message, "")
 
-    def _write(self, content: str | list[Json], additional_kwargs: Json, text: str = "") -> None:
+    def _write(
+        self,
+        content: str | list[Json],
+        additional_kwargs: Json,
+        text: str = "",
+        calls: Sequence[Json] = (),
+    ) -> None:
         fields = {
             "content": content,
             "additional_kwargs": additional_kwargs,
             "response_metadata": self._metadata(),
             "tool_calls": [],
             "invalid_tool_calls": [],
-            "tool_call_chunks": [],
+            "tool_call_chunks": [*calls],
         }
         self._push(self._blank_message.model_copy(update=fields), text)
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, RootModel
 from .._request.schemas.definitions import check_size
 from .._request.schemas.references import follow_pointer
 from .._request.tools import describes_object, normalize_tool, repair_schema
+from .._support.forking import importing
 from .._wire.json import Json, encode
 from ..errors import InvalidRequestError
 from .near_misses import decoded, unwrapped
@@ -95,7 +96,8 @@ class Target:
 
     def _validated(self, arguments: Json) -> Any:
         if self._class is None:
-            from .validation import validate
+            with importing:
+                from .validation import validate
 
             validate(arguments, self.tool["input_schema"])
             return self._unwrap(arguments)

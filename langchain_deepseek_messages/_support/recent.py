@@ -1,10 +1,11 @@
 """A bounded memory that threads can share."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
+
+from .forking import after_fork
 
 V = TypeVar("V")
 
@@ -15,8 +16,7 @@ class Recent(Generic[V]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._start_empty()
-        if hasattr(os, "register_at_fork"):  # another thread may be mid-change at a fork
-            os.register_at_fork(after_in_child=self._recover)
+        after_fork(self._recover)  # another thread may be mid-change at a fork
 
     def _start_empty(self) -> None:
         self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()

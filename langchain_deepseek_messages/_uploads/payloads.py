@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import PurePosixPath
 
 from .._request.media import Attachment
+from .._support.forking import importing
 from .._support.recent import Recent
 from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
@@ -92,7 +93,8 @@ def _process_image(image: Attachment, policy: AttachmentPolicy) -> tuple[Payload
     if kind == "png":
         data = without_damaged_extras(data)
     if kind and find_spec("PIL"):
-        from .pillow import fit
+        with importing:
+            from .pillow import fit
 
         convert = kind not in _SERVICE_FORMATS
         data, kind, lost_frames = fit(data, kind, policy, image.label, convert=convert)

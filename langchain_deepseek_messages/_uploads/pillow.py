@@ -17,6 +17,8 @@ _SHRINK = 0.8
 _USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 _BOMB = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
+Image.init()  # imports the decoders now, and not in the middle of some later call
+
 
 def fit(
     data: bytes, kind: str, policy: AttachmentPolicy, label: str, *, convert: bool

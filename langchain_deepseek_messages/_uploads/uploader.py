@@ -70,7 +70,9 @@ class Uploader:
                     job, is_new = board.join(key, seconds)
                     running[job] = payload
                     if is_new:
-                        yield from Start(job, self._upload_one(payload, wanted[payload], seconds))
+                        yield from Start(
+                            job, self._upload_one(payload, wanted[payload], seconds, job)
+                        )
                     continue
                 yield from WaitForAny(running)
                 for payload, outcome in _take_finished(running, seconds):
@@ -86,14 +88,21 @@ class Uploader:
         if failure:
             raise failure
 
-    def _upload_one(self, payload: Payload, source: Attachment, seconds: float) -> Flow[str]:
+    def _upload_one(
+        self, payload: Payload, source: Attachment, seconds: float, job: Job
+    ) -> Flow[str]:
         if found := (yield from self._records.find([payload])):  # another call has just done it
             return found[payload]
         data = yield from Invoke(payload.read, source, self._policy)
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
         file = yield from self._api.with_timeout(seconds).upload(
-            data, filename, payload.mime_type, payload.purpose, self._policy.lifetime
+            data,
+            filename,
+            payload.mime_type,
+            payload.purpose,
+            self._policy.lifetime,
+            job.set_queued,
         )
         yield from self._records.remember(payload, file.id, started_at)
         return file.id

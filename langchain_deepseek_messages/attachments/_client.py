@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .._http.drivers import arun, run
-from .._http.session import Clients
+from .._http.requests import Clients
 from .._http.steps import Flow
 from ._files import FileInfo, FilePage, FilesApi
 
@@ -30,7 +30,10 @@ class FilesClient:
         purpose: str = "user_data",
         lifetime: int | None = None,
     ) -> FileInfo:
-        """Store a file for `lifetime` seconds, or for good. An upload is never retried."""
+        """Store a file for `lifetime` seconds, or for good.
+
+        A document is sent again after a 429 or 503, which is never billed. Nothing else is.
+        """
         return self._run(lambda api: api.upload(data, filename, mime_type, purpose, lifetime))
 
     async def aupload(

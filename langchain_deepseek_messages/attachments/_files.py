@@ -1,16 +1,20 @@
 """The Files API, as flows."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from pydantic import Field
 
+from .._http.admission import Admission
 from .._http.json_api import JsonAnswer, JsonApi
 from .._http.steps import Flow
 from ..errors import InvalidRequestError
 
 MAX_PAGE_SIZE = 1000
+MAX_DOCUMENT_UPLOADS = 15  # at once, for an account
 _FILE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,255}")
 
 
@@ -42,17 +46,31 @@ class FilesApi:
         return FilesApi(replace(self._plain, timeout=seconds))
 
     def upload(
-        self, data: bytes, filename: str, mime_type: str | None, purpose: str, lifetime: int | None
+        self,
+        data: bytes,
+        filename: str,
+        mime_type: str | None,
+        purpose: str,
+        lifetime: int | None,
+        on_queue: Callable[[bool], None] = lambda is_queued: None,
     ) -> Flow[FileInfo]:
-        """Upload a file, once: after a lost connection it may be stored, and billed."""
+        """Upload a file. Only a document that the service has turned away is sent again.
+
+        After a lost connection the file may be stored, and billed.
+        """
         form = {"purpose": purpose}  # httpx sends these before the file, as the service demands
         if lifetime is not None:
             form["expires_after[anchor]"] = "created_at"
             form["expires_after[seconds]"] = str(lifetime)
         files = {"file": (filename, data, mime_type)}
-        return self._api.call_once(
-            "Files upload", "POST", self._url, FileInfo, data=form, files=files
+        send = partial(
+            self._api.call_once, "Files upload", "POST", self._url, FileInfo, data=form, files=files
         )
+        if purpose == "user_data" and (mime_type or "image/").startswith("image/"):
+            return send()
+        cap, timeout = MAX_DOCUMENT_UPLOADS, self._api.timeout
+        admission = Admission(self.endpoint, "documents", cap, timeout, on_queue)
+        return self._api.retried(send, admission, lambda error: error.status_code in (429, 503))
 
     def page(
         self, limit: int, after_id: str | None = None, before_id: str | None = None

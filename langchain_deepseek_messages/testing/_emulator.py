@@ -7,6 +7,7 @@ import uuid
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpx
@@ -21,9 +22,21 @@ from ._judge import Verdict, judge
 from ._script import Cut, Line, OutputLimit, Reply, Request, Stall, Status
 from ._server import Server
 from ._transport import Transport
-from ._wire import Action, Outgoing, RejectedError, error_response, json_response, stall_actions
+from ._wire import (
+    Action,
+    Outgoing,
+    RejectedError,
+    Slots,
+    error_response,
+    json_response,
+    stall_actions,
+)
 
 _ROUTE = re.compile(r"/(?:(?P<messages>messages)|files(?:/(?P<file_id>[^/]+))?)$")
+_TOO_MANY = (
+    "Too many requests. Your current concurrency is {count}, which exceeds your concurrency limit "
+    "of {limit} based on your remaining balance"
+)
 
 
 class Emulator:
@@ -41,9 +54,11 @@ class Emulator:
         any_forces_call: DeepSeek documents `tool_choice: any` in two ways. False treats it as
             `auto`. True forces a call, and refuses it while thinking.
         context_window: In tokens, which here are four characters each.
+        concurrency_limit: The most requests at once. One more gets DeepSeek's 429.
 
     Attributes:
         requests: Every Messages request so far.
+        concurrency_limit: As above. It can be changed at any time.
         files: The account's Files store.
         transport: An httpx transport, for sync and async clients.
     """
@@ -54,9 +69,12 @@ class Emulator:
         *,
         any_forces_call: bool = False,
         context_window: int = 1_048_576,
+        concurrency_limit: int | None = None,
     ) -> None:
         self.requests: list[Request] = []
         self.files = FileStore()
+        self.concurrency_limit = concurrency_limit
+        self._slots = Slots()
         self.transport = Transport(self._respond)
         self._responder = script if callable(script) else _in_order(script)
         self._any_forces_call = any_forces_call
@@ -65,6 +83,11 @@ class Emulator:
         self._seen: dict[object, list[str]] = {}  # sorted, by model and user
         self._lock = threading.Lock()
         self._key = f"emulated-{uuid.uuid4().hex}"  # so that two emulators share no uploads
+
+    @property
+    def peak_concurrency(self) -> int:
+        """The most Messages requests that have been in flight at once."""
+        return self._slots.peak
 
     def chat_model(self, **settings: Any) -> ChatDeepSeekMessages:
         """Return a model that takes itself to be at DeepSeek, but whose requests all end here."""
@@ -100,12 +123,15 @@ class Emulator:
             request.body = json.loads(http.content)
         self.requests.append(request)
         try:
-            window = self._context_window
-            verdict = judge(http.content, self._files, files_beta=beta, context_window=window)
-            self._annotate(request, verdict)
+            answer = partial(self._answer, request, http.content, beta=beta)
+            return self._slots.serve(self.concurrency_limit, answer, _TOO_MANY)
         except RejectedError as rejection:
             request.rejection = str(rejection)
             raise
+
+    def _answer(self, request: Request, content: bytes, *, beta: bool) -> Outgoing:
+        verdict = judge(content, self._files, files_beta=beta, context_window=self._context_window)
+        self._annotate(request, verdict)
         line = self._responder(request)
         if isinstance(line, Status):
             return error_response(line)

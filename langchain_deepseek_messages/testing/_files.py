@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email import message_from_bytes, policy
 from email.message import Message
+from functools import partial
 from typing import cast
 
 import httpx
 
 from .._wire.json import Json
 from ._script import Cut, Stall, Status
-from ._wire import Outgoing, RejectedError, error_response, json_response, stall_actions
+from ._wire import Outgoing, RejectedError, Slots, error_response, json_response, stall_actions
 
 _MUST_BE_PARSED = (".pdf", ".doc", ".docx", ".ppt", ".pptx")
 
@@ -41,6 +42,7 @@ class FileStore:
         available: False plays an endpoint with no Files routes.
         max_files: The quota on the number of files.
         max_bytes: The quota on their total size.
+        max_document_uploads: The most documents that are parsed at once. One more gets a 429.
     """
 
     def __init__(self) -> None:
@@ -51,6 +53,7 @@ class FileStore:
         self.available = True
         self.max_files = 10_000
         self.max_bytes = 25 * 2**30
+        self.max_document_uploads = 15
         self._clock_offset = 0.0
         self._lock = threading.RLock()
 
@@ -86,8 +89,15 @@ class FileStore:
 class FilesRoutes:
     def __init__(self, store: FileStore) -> None:
         self._store = store
+        self._parsers = Slots()
 
     def respond(self, request: httpx.Request, file_id: str | None, *, beta: bool) -> Outgoing:
+        respond = partial(self._respond, request, file_id, beta=beta)
+        if b"_recognition\r\n" not in request.content[:1024]:  # the purpose comes first
+            return respond()
+        return self._parsers.serve(self._store.max_document_uploads, respond, "Too many uploads")
+
+    def _respond(self, request: httpx.Request, file_id: str | None, *, beta: bool) -> Outgoing:
         store = self._store
         with store._lock:
             store._expire()

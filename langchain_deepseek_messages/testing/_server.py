@@ -82,11 +82,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         outgoing = self._respond()
+        try:
+            self._write(outgoing)
+        finally:
+            outgoing.on_end()
+
+    def _write(self, outgoing: Outgoing) -> None:
         self.send_response_only(outgoing.status)
         for name, value in {**outgoing.headers, "transfer-encoding": "chunked"}.items():
             self.send_header(name, value)
         self.end_headers()
-        for action in outgoing.actions:
+        for action in outgoing.play():
             if isinstance(action, bytes):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(action), action) if action else b"")
             elif action is None or self.server.closing.wait(action):

@@ -48,8 +48,14 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             else:
                 await asyncio.sleep(action)
 
+    def close(self) -> None:
+        self._outgoing.on_end()
+
+    async def aclose(self) -> None:
+        self.close()
+
     def _actions(self) -> Iterator[bytes | float]:
-        for action in self._outgoing.actions:
+        for action in self._outgoing.play():
             if action is None:
                 raise httpx.RemoteProtocolError("The script dropped the connection.")
             if not isinstance(action, bytes) and action > (self._read_timeout or action):

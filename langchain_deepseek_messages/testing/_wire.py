@@ -1,8 +1,9 @@
 """A response as a list of things to do, which the transport and the server both carry out."""
 
 import json
+import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,10 +27,45 @@ class Outgoing:
     status: int
     actions: list[Action]
     headers: dict[str, str] = field(default_factory=dict)
+    on_end: Callable[[], object] = lambda: None
+    """Frees the request's slot. It may be called more than once."""
+
+    def play(self) -> Generator[Action, None, None]:
+        """Yield the actions. The slot is free by the time that the client can tell."""
+        try:
+            yield from self.actions[:-1]
+        finally:
+            self.on_end()
+        yield from self.actions[-1:]
 
     def __post_init__(self) -> None:
         defaults = {"content-type": "application/json", "x-ds-trace-id": uuid.uuid4().hex}
         self.headers = defaults | {name.lower(): value for name, value in self.headers.items()}
+
+
+class Slots:
+    """Counts requests from their arrival to the end of their response."""
+
+    def __init__(self) -> None:
+        self.peak = 0
+        self._taken: set[object] = set()
+        self._lock = threading.RLock()
+
+    def serve(self, limit: int | None, respond: Callable[[], Outgoing], refusal: str) -> Outgoing:
+        """Respond within a slot, or raise the 429, whose text may use `count` and `limit`."""
+        token = object()
+        with self._lock:
+            if limit is not None and len(self._taken) >= limit:
+                raise RejectedError(refusal.format(count=len(self._taken) + 1, limit=limit), 429)
+            self._taken.add(token)
+            self.peak = max(self.peak, len(self._taken))
+        try:
+            outgoing = respond()
+        except BaseException:
+            self._taken.discard(token)
+            raise
+        outgoing.on_end = lambda: self._taken.discard(token)
+        return outgoing
 
 
 class RejectedError(Exception):

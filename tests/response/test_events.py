@@ -267,3 +267,15 @@ def test_mutated_streams_raise_only_our_errors(data, version, tool_mode):
             except DeepSeekError:
                 continue
             assert reply.response_metadata["finish_reason"]
+
+
+@given(st.lists(st.text(max_size=4), max_size=8), st.booleans())
+def test_deltas_that_are_decoded_in_bulk_read_the_same(pieces, as_ascii):
+    events = [start(), *thinking(0, "Hm", "S"), *text(1, "a", *pieces), *text(2, *pieces), *end()]
+    frames = [
+        f"event: x\ndata: {json.dumps(e, ensure_ascii=as_ascii)}\n\n".encode() for e in events
+    ]
+    together, apart = (
+        mocked(lambda _, r=reads: streamed(r)) for reads in ([b"".join(frames)], frames)
+    )
+    assert together.invoke("Go") == apart.invoke("Go")

@@ -144,3 +144,12 @@ def test_the_calls_of_a_refused_reply_do_not_run(route):
     with pytest.warns(ReplyWarning, match="refused"):
         reply = route(Emulator([refused]).chat_model().bind_tools([get_weather]), "Go")
     assert (reply.tool_calls, len(reply.invalid_tool_calls)) == ([], 1)
+
+
+def test_a_huge_argument_streams_in_few_chunks():
+    fragments = ['{"city": "', *["x" * 64] * 20_000, '"}']
+    chunks = list(
+        replaying([start(), *tool_use(0, "c", *fragments), *end("tool_use")]).stream("Go")
+    )
+    assert len(chunks) < 1500
+    assert (chunks[0] + chunks[1:]).tool_calls[0]["args"] == {"city": "x" * 1_280_000}
