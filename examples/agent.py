@@ -4,12 +4,14 @@ from itertools import groupby
 
 from backend import chat_model
 from langchain.agents import create_agent
-from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
+from langchain_deepseek_messages.diagnostics import explain_thread
+from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, Reply
 
+THREAD = {"configurable": {"thread_id": "demo"}}
 SCRIPT = [
     Reply(
         thinking="I need the weather and the time, and can ask for both at once.",
@@ -32,8 +34,7 @@ def get_time(city: str) -> str:
 
 def pieces(agent, question):
     """Yield a label and some text for each part of the turn, as it arrives."""
-    thread = {"configurable": {"thread_id": "demo"}}
-    for message, _ in agent.stream({"messages": question}, thread, stream_mode="messages"):
+    for message, _ in agent.stream({"messages": question}, THREAD, stream_mode="messages"):
         if isinstance(message, ToolMessage):
             yield message.name, message.text
         elif thought := message.additional_kwargs.get("reasoning_content"):
@@ -54,11 +55,9 @@ def ask(agent, question):
 
 agent = create_agent(chat_model(SCRIPT), [get_weather, get_time], checkpointer=InMemorySaver())
 
-with get_usage_metadata_callback() as meter:
+with track_spend(limit=0.10) as spend:
     ask(agent, "What are the weather and the time in Hangzhou?")
     ask(agent, "Do I need an umbrella?")
 
-for name, usage in meter.usage_metadata.items():
-    cached = usage["input_token_details"]["cache_read"]
-    print(f"[usage] {name}: {usage['input_tokens']} tokens in ({cached} cached), ", end="")
-    print(f"{usage['output_tokens']} out")
+print(f"[spend] about {spend.total:.6f} {spend.currency}\n")
+print(explain_thread(agent.get_state(THREAD).values["messages"]))

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "backend"]
 PRINTED = {
-    "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes, take one.*\([1-9]\d* cached\)",
+    "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
     "batch": r"199 extracted, 1 done before, 0 failed",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",

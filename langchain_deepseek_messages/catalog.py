@@ -1,15 +1,33 @@
-"""DeepSeek's models: their names, limits and capabilities."""
+"""DeepSeek's models: their names, limits, capabilities and prices."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Required
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime
+from typing import Literal, Required, cast
 
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
-__all__ = ["ModelAlias", "ModelSpec"]
+__all__ = ["ModelAlias", "ModelSpec", "Prices"]
 
 DEFAULT_MODEL = "deepseek-flash"
+PRICES_AS_OF = date(2026, 12, 8)
+
+Currency = Literal["USD", "CNY"]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class Prices(TypedDict, total=False):
+    """What a million tokens cost."""
+
+    input: Required[float]
+    """Input that missed the cache."""
+    cache_read: Required[float]
+    output: Required[float]
+    currency: Currency
+    """`USD` unless it is given."""
+    off_peak: float
+    """The share of these prices that is charged outside DeepSeek's peak hours. Unset, all."""
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -22,6 +40,8 @@ class ModelSpec(TypedDict, total=False):
     """The largest `max_tokens` that has an effect."""
     images: bool
     """Whether the model reads images."""
+    prices: Prices
+    """Your own prices, which hold at any endpoint."""
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -49,15 +69,37 @@ class Model:
     web_tools: bool = True  # DeepSeek's own, and titles
     thinking: bool = True
     search: bool = False
+    list_prices: Mapping[Currency, Prices] = field(default_factory=dict, compare=False)
+    prices: Prices | None = field(default=None, compare=False)  # the user's own
+
+
+def _list_prices(**by_currency: tuple[float, float, float]) -> Mapping[Currency, Prices]:
+    return {
+        cast(Currency, name): {"input": fresh, "cache_read": cached, "output": out, "off_peak": 0.5}
+        for name, (fresh, cached, out) in by_currency.items()
+    }
 
 
 _MODELS = {
     model.name: model
     for model in (
         Model(
-            DEFAULT_MODEL, 1_048_576, 393_216, images=True, documents=True, in_history_updates=True
+            DEFAULT_MODEL,
+            1_048_576,
+            393_216,
+            images=True,
+            documents=True,
+            in_history_updates=True,
+            list_prices=_list_prices(USD=(0.30, 0.006, 1.20), CNY=(2, 0.04, 8)),
         ),
-        Model("deepseek-v4-pro", 1_048_576, 393_216, documents=True, web_tools=False),
+        Model(
+            "deepseek-v4-pro",
+            1_048_576,
+            393_216,
+            documents=True,
+            web_tools=False,
+            list_prices=_list_prices(USD=(1.32, 0.044, 3.96), CNY=(9, 0.30, 27)),
+        ),
     )
 }
 
@@ -68,6 +110,32 @@ _ALIASES: dict[str, ModelAlias] = {
     "deepseek-v4-flash-vision-exp": {"model": DEFAULT_MODEL},
     **{name: {"model": name} for name in _MODELS},
 }
+
+
+_PEAK_HOURS_UTC = frozenset({1, 2, 3, 6, 7, 8, 9})
+# China's public holidays, as a year, a month, and the first and last day. They are announced a
+# year at a time.
+_HOLIDAYS = frozenset(
+    date(year, month, day)
+    for year, month, first, last in [
+        (2027, 1, 1, 3),
+        (2027, 2, 5, 13),
+        (2027, 4, 3, 5),
+        (2027, 5, 1, 5),
+        (2027, 6, 9, 9),
+        (2027, 9, 15, 15),
+        (2027, 10, 1, 7),
+    ]
+    for day in range(first, last + 1)
+)
+
+
+def is_peak(timestamp: float) -> bool:
+    """Say whether DeepSeek charges its full prices at this moment."""
+    moment = datetime.fromtimestamp(timestamp, UTC)  # in peak hours, Beijing has the same date
+    return (
+        moment.hour in _PEAK_HOURS_UTC and moment.weekday() < 5 and moment.date() not in _HOLIDAYS
+    )
 
 
 class Catalog:

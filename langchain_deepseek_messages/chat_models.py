@@ -17,6 +17,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, PrivateAttr, model_validator
 
+from ._call import service
 from ._call.connection import connect_files
 from ._call.prepared import PreparedCall
 from ._call.tokens import estimate_request, estimate_text
@@ -40,6 +41,7 @@ from ._structured.target import Target
 from ._support.forking import import_for_first_call
 from ._support.warn import remember_caller
 from ._version import VERSION
+from .account import Balance, ModelInfo
 from .attachments import FilesClient
 from .errors import InvalidRequestError
 
@@ -188,6 +190,39 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         history = self._convert_input(messages).to_messages()
         return estimate_request(history, tools, CallConfig(self), self.get_num_tokens)
 
+    def count_tokens(
+        self, messages: LanguageModelInput, tools: Sequence[Any] | None = None, **kwargs: Any
+    ) -> int:
+        """Ask the service for the exact input tokens of the request that `invoke` would send.
+
+        Attachments are uploaded, as they would be for the call.
+        """
+        call, clients = self._prepare_input(messages, {**kwargs, "tools": tools})
+        return drivers.run(call.count_tokens(), clients)
+
+    async def acount_tokens(
+        self, messages: LanguageModelInput, tools: Sequence[Any] | None = None, **kwargs: Any
+    ) -> int:
+        """The async form of `count_tokens`."""
+        call, clients = self._prepare_input(messages, {**kwargs, "tools": tools})
+        return await drivers.arun(call.count_tokens(), clients)
+
+    def list_models(self) -> list[ModelInfo]:
+        """Return the models that the endpoint serves. Aliases are not among them."""
+        return drivers.run(service.list_models(CallConfig(self)), self._clients(self))
+
+    async def alist_models(self) -> list[ModelInfo]:
+        """The async form of `list_models`."""
+        return await drivers.arun(service.list_models(CallConfig(self)), self._clients(self))
+
+    def get_balance(self) -> Balance:
+        """Return what is left in the account."""
+        return drivers.run(service.get_balance(CallConfig(self)), self._clients(self))
+
+    async def aget_balance(self) -> Balance:
+        """The async form of `get_balance`."""
+        return await drivers.arun(service.get_balance(CallConfig(self)), self._clients(self))
+
     def close(self) -> None:
         """Close the connections of sync calls. The model stays usable."""
         self._pool.close()
@@ -245,6 +280,12 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         check = kwargs.get(answer_check.ARGUMENT)
         call = PreparedCall(config, messages, check, as_blocks=self.output_version == "v1")
         return call, self._clients(call.config.settings)
+
+    def _prepare_input(
+        self, model_input: LanguageModelInput, kwargs: dict[str, Any]
+    ) -> tuple[PreparedCall, Clients]:
+        messages = self._convert_input(model_input).to_messages()
+        return self._prepare(messages, kwargs.get("stop"), kwargs)
 
     def _clients(self, settings: Settings) -> Clients:
         return Clients(

@@ -15,6 +15,7 @@ summarization middleware look at.
     │   ├── UnsupportedContentError
     │   └── RequestExtensionError
     ├── ContentRefusedError            ModelRefusalError
+    ├── SpendLimitError
     ├── ToolChoiceError
     │   └── StructuredOutputError      OutputParserException
     ├── ServerError                    ModelAPIError (retryable)
@@ -53,6 +54,7 @@ __all__ = [
     "RequestTimeoutError",
     "ServerError",
     "SettingsWarning",
+    "SpendLimitError",
     "StreamClosedError",
     "StructuredOutputError",
     "ToolChoiceError",
@@ -187,6 +189,12 @@ class ContentRefusedError(DeepSeekError, core.ModelRefusalError):
     message_ids: tuple[str | None, ...] = ()
 
 
+class SpendLimitError(DeepSeekError):
+    """The limit of `track_spend` is reached, or cannot be kept because a model has no prices."""
+
+    code = "SPEND_LIMIT"
+
+
 class ToolChoiceError(DeepSeekError):
     """A tool call was forced, and the model made no usable one."""
 
@@ -217,7 +225,7 @@ class MalformedResponseError(DeepSeekError, core.ModelAPIError):
 
 
 class InvalidResponseError(DeepSeekError, core.ModelAPIError):
-    """A Files request succeeded, but its answer cannot be read."""
+    """A request for JSON, such as a Files one, succeeded, but its answer cannot be read."""
 
     code = "INVALID_RESPONSE"
     is_retryable = False

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 from pydantic_core import from_json
@@ -88,15 +87,26 @@ def _as_contribution(returned: object, extension: object) -> Contribution:
 
 def _serialize(fields: Mapping[str, Any]) -> bytes:
     try:
-        # The fallback lets an extension send back parts of its read-only view.
         return encode(dict(fields), _writable)
     except (TypeError, ValueError) as cause:
         raise RequestExtensionError("A request extension's fields are not JSON.") from cause
 
 
+class _ReadOnlyDict(dict[str, Any]):
+    """A real dict, so that `json.dumps` takes it. A copy of it can be changed."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("A request extension cannot change the request.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 def _read_only(value: Any) -> Any:
     if isinstance(value, dict):
-        return MappingProxyType({name: _read_only(item) for name, item in value.items()})
+        return _ReadOnlyDict({name: _read_only(item) for name, item in value.items()})
     return tuple(map(_read_only, value)) if isinstance(value, list) else value
 
 

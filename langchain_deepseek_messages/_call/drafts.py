@@ -1,8 +1,13 @@
 """What one request of a call asks for, and its body."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+from .._config.call_config import CallConfig
+from .._request.body import build_body
+from .._request.fingerprint import Fingerprint, build_fingerprint, cut_points
 from .._request.history import Conversation
 from .._request.media import Attachment
 from .._request.report import Report
@@ -10,6 +15,8 @@ from .._request.tool_choice import ToolChoice
 from .._structured.answer_check import AnswerCheck
 from .._wire.json import Json, encode, mend_surrogates
 from ..errors import InvalidRequestError
+from .fitting import ContextFit
+from .modes import tool_mode
 
 
 @dataclass(frozen=True)
@@ -25,17 +32,44 @@ class Ask:
     """False leaves out the title that the settings may ask for."""
 
 
-def serialize(body: Json, blocks: dict[Attachment, Json], report: Report) -> bytes:
-    """Write a body as JSON, with these blocks in place of its attachments."""
+def draft_body(ask: Ask, config: CallConfig, fit: ContextFit) -> Json:
+    """Return the request's body, with its attachments still to be resolved."""
+    conversation, thinking = fit.apply(ask.conversation), ask.thinking
+    fields = tool_mode(config).model_input(conversation, ask.choice, thinking=thinking)
+    return build_body(fields, config, thinking=thinking, max_tokens=fit.max_tokens, title=ask.title)
 
+
+def serialize(
+    body: Json, blocks: dict[Attachment, Json], report: Report, previous_turns: int = 0
+) -> tuple[bytes, Fingerprint]:
+    """Write a body as JSON, with these blocks in place of its attachments.
+
+    It is written in the pieces that its fingerprint needs, so that nothing is encoded twice.
+    """
+    write, messages = _writer(blocks, report), body["messages"]
+    points = cut_points(messages, previous_turns)
+    bounds = zip(points, pairwise([0, *points.values()]), strict=True)
+    segments = {turns: write(messages[start:end])[1:-1] for turns, (start, end) in bounds}
+    tools = [write(tool) for tool in body.get("tools", ())]
+    head = write({name: value for name, value in body.items() if name not in ("messages", "tools")})
+    pieces = [head[:-1], b',"messages":[', b",".join(segments.values()), b"]"]
+    if tools:
+        pieces += [b',"tools":[', b",".join(tools), b"]"]
+    return b"".join([*pieces, b"}"]), build_fingerprint(body, segments, tools, previous_turns)
+
+
+def _writer(blocks: dict[Attachment, Json], report: Report) -> Callable[[object], bytes]:
     def stand_in(value: Any) -> object:
         # Anything else that JSON lacks is an object in a past call's arguments.
         return mend_surrogates(blocks[value] if isinstance(value, Attachment) else str(value))
 
-    try:
-        return encode(body, stand_in, on_surrogates=report.mended_surrogates)
-    except (RecursionError, ValueError) as cause:
-        raise InvalidRequestError(
-            "The request cannot be written as JSON: something in it is circular, nested too "
-            "deep, or binary."
-        ) from cause
+    def write(value: object) -> bytes:
+        try:
+            return encode(value, stand_in, on_surrogates=report.mended_surrogates)
+        except (RecursionError, ValueError) as cause:
+            raise InvalidRequestError(
+                "The request cannot be written as JSON: something in it is circular, nested too "
+                "deep, or binary."
+            ) from cause
+
+    return write

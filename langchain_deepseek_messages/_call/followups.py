@@ -14,6 +14,7 @@ from .._response.message import CallResult
 from .._response.parts import ToolCallPart
 from .._response.reply import TURN_ENDED, Listener, ModelReply
 from .._structured.answer_check import AnswerCheck
+from .._support.log import logger
 from .._wire.web import DEEPSEEK_WEB_TOOLS
 from ..errors import DeepSeekError
 from . import forcing
@@ -67,9 +68,8 @@ class FollowUps:
     def run(self, ask: Ask) -> Flow[None]:
         reply = yield from self._show(ask)
         was_forced = ask.choice.mode == "forced" and not ask.thinking
-        needs_forcing = ask.choice.must_call and not (
-            was_forced and tool_mode(self._config).is_native
-        )
+        cannot_be_pressed = was_forced and tool_mode(self._config).is_native
+        needs_forcing = ask.choice.must_call and not cannot_be_pressed
         if needs_forcing:
             reply = yield from self._force_call(reply)
         if forcing.has_call(reply) or not needs_forcing:  # or it has been asked often enough
@@ -87,6 +87,7 @@ class FollowUps:
                 break
             slip = Slip("no call", miswritten_calls(reply), forcing.reminder(self._shown.choice))
             miswritten += slip.calls
+            logger.info("Follow-up: a tool call is required, and the reply has no valid one")
             reply = yield from step(self._answered(reply, slip))
         if forcing.has_call(reply):
             self._abandon(miswritten)
@@ -99,9 +100,11 @@ class FollowUps:
         for _ in range(self._config.settings.max_corrections):
             if first_slip is None or slip is None:
                 return
+            logger.info("Correction: the reply has %s", slip.name)
             try:
                 reply = yield from self._in_private(self._answered(reply, slip))
-            except DeepSeekError:
+            except DeepSeekError as error:
+                logger.info("The correction failed with %s, so the reply stays", error.code)
                 return
             slip = yield from self._find_slip(reply)
             if slip is None and self._will_do(reply):
@@ -148,6 +151,7 @@ class FollowUps:
     def _pick_tool(self, ask: Ask) -> Flow[str | None]:
         if len(ask.choice.allowed) == 1:
             return ask.choice.allowed[0]
+        logger.info("Follow-up: asking which tool to force")
         picker = forcing.picker_tool(ask.conversation.tools, ask.choice)
         conversation = replace(ask.conversation, tools=[*ask.conversation.tools, picker])
         choice = ToolChoice("forced", (picker["name"],))

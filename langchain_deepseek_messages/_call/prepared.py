@@ -1,12 +1,15 @@
 """One call to the model: its frozen settings, its checked input, and its result."""
 
+import json
 from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from .._config.call_config import CallConfig
 from .._http.steps import Flow
+from .._request.fingerprint import FINGERPRINT_KEY, read_fingerprint
 from .._request.history import Conversation, read_history
+from .._request.media import Attachment
 from .._request.report import Report
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools
@@ -16,9 +19,14 @@ from .._response.message import CallResult
 from .._response.reply import Listener
 from .._structured.answer_check import AnswerCheck
 from .._structured.target import Target
+from .._uploads.plan import preview_blocks
+from .._wire.json import Json
 from ..errors import ContentRefusedError, DeepSeekError, InvalidRequestError, SettingsWarning
+from . import service
 from .answers import check_answer, write_answer_as_text
+from .billing import Bill
 from .connection import connect
+from .drafts import draft_body, serialize
 from .exchange import Exchange
 from .fitting import ContextFit
 from .followups import FollowUps, first_ask
@@ -28,6 +36,8 @@ from .modes import tool_mode
 
 class PreparedCall:
     """A call that is ready to run. Building one checks all that can be checked without I/O."""
+
+    _exchange: Exchange
 
     def __init__(
         self,
@@ -40,14 +50,11 @@ class PreparedCall:
         config.arguments.warn_of_ignored()
         self.config = config
         self._messages = list(messages)
-        self._bound_tools = normalize_tools(config.tools)
-        choice = config.tool_choice
+        self._bound_tools, choice = normalize_tools(config.tools), config.tool_choice
         if config.response_format:
             check = AnswerCheck(Target(config.response_format))
             self._bound_tools = normalize_tools([*self._bound_tools, check.target.tool])
-            choice = {None: "any", "auto": "any", "none": check.target.name}.get(
-                str(choice) if choice else None, choice
-            )
+            choice = check.target.name if choice == "none" else _at_least_any(choice)
         self._report = Report(messages, strict=config.settings.history_policy == "strict")
         conversation = read_history(messages, self._bound_tools, config, self._report)
         if not conversation.turns:
@@ -57,7 +64,9 @@ class PreparedCall:
         self._ask = first_ask(conversation, read_tool_choice(choice, names), check, config)
         self._fit = ContextFit(config, conversation, self._report)
         has_server_tools = any(map(is_server_tool, conversation.tools))
-        self._result = CallResult(config.model.name, as_blocks=as_blocks or has_server_tools)
+        as_blocks = as_blocks or has_server_tools
+        self._result = CallResult(config.model.name, as_blocks=as_blocks, summary=self._summary)
+        self._bill = Bill(config)
 
     def stream(self) -> Flow[None]:
         """Yield the reply's chunks as they come."""
@@ -76,6 +85,20 @@ class PreparedCall:
         yield from self._run(Listener())
         return self._result.to_message()
 
+    def preview(self) -> Json:
+        """Return the first request's body, with a stand-in for the id of each upload."""
+        blocks = preview_blocks(self._ask.conversation.attachments, self.config, self._report)
+        return self._plain_body(blocks)
+
+    def count_tokens(self) -> Flow[int]:
+        blocks, api = yield from (yield from self._connect()).resolve(self._ask)
+        return (yield from service.count_tokens(api, self._plain_body(blocks)))
+
+    def _plain_body(self, blocks: dict[Attachment, Json]) -> Json:
+        content, _ = serialize(draft_body(self._ask, self.config, self._fit), blocks, self._report)
+        self._report.warn()
+        return dict(json.loads(content))
+
     def _check_extended_mode(self, *, has_client_tools: bool) -> None:
         config = self.config
         if (config.has_title or config.has_web_tools) and not config.model.web_tools:
@@ -92,10 +115,15 @@ class PreparedCall:
                 'title or safety_check="high".',
             )
 
-    def _run(self, listener: Listener) -> Flow[None]:
+    def _connect(self) -> Flow[Exchange]:
         api = yield from connect(self.config)
-        exchange = Exchange(self.config, api, self._report, self._fit)
-        follow_ups = FollowUps(self.config, exchange, self._extended, self._result, listener)
+        previous_turns = _turns_of_last_request(self._messages)
+        return Exchange(self.config, api, self._report, self._fit, self._bill, previous_turns)
+
+    def _run(self, listener: Listener) -> Flow[None]:
+        self._bill.check_limits()  # before any upload
+        self._exchange = yield from self._connect()
+        follow_ups = FollowUps(self.config, self._exchange, self._extended, self._result, listener)
         try:
             yield from follow_ups.run(self._ask)
         except DeepSeekError as error:
@@ -108,6 +136,10 @@ class PreparedCall:
             finish(self._result, self._ask.check)
         warn_of_gaps(self._result.replies, tools_are_native=tool_mode(self.config).is_native)
 
+    def _summary(self) -> Json:
+        fingerprint = self._exchange.fingerprint
+        return self._bill.metadata() | ({FINGERPRINT_KEY: fingerprint} if fingerprint else {})
+
     def _extended(self, added: Sequence[BaseMessage]) -> Conversation:
         return read_history([*self._messages, *added], self._bound_tools, self.config, Report())
 
@@ -118,3 +150,16 @@ class PreparedCall:
             error.raw_message = self._result.to_message()
         elif isinstance(error, ContentRefusedError):
             name_suspects(error, self._messages)
+
+
+def _at_least_any(choice: object) -> object:
+    return "any" if choice in (None, False, "auto") else choice
+
+
+def _turns_of_last_request(messages: Sequence[BaseMessage]) -> int:
+    reply = next(
+        (message for message in reversed(messages) if message.type in ("ai", "AIMessageChunk")),
+        None,
+    )
+    fingerprint = read_fingerprint(reply.response_metadata) if reply else None
+    return fingerprint["turns"] if fingerprint else 0

@@ -13,6 +13,7 @@ from .._http.sse import EventDecoder
 from .._http.steps import Flow, ReadInBulk
 from .._response.events import ErrorEvent, EventReader, is_error_body
 from .._response.reply import Listener, ModelReply
+from .._response.usage import note_usage_of_error
 from ..errors import MalformedResponseError, StreamClosedError
 
 MAX_REPLY_BYTES = 128 * 2**20
@@ -26,12 +27,13 @@ def read_reply(
     response: httpx.Response, reply: ModelReply, api: JsonApi, admission: Admission, sent_at: float
 ) -> Flow[None]:
     """Read up to the end of the message, and yield the listener's chunks on the way."""
-    yield from _check_is_stream(response, api)
     # A stream on httpx keeps one chunk for each delta, which users' own tests may count on.
     join = not reply.listener.is_watched or "arrivals" in response.extensions
     try:
+        yield from _check_is_stream(response, api)
         yield from _read_events(reply, Deadline(api.timeout), admission, sent_at, join=join)
     except ErrorEvent as event:
+        note_usage_of_error(reply.usage, event.args[0])  # a failed generation is billed
         raise classify(response, event.args[0], api.endpoint) from None
 
 
@@ -41,7 +43,7 @@ def _check_is_stream(response: httpx.Response, api: JsonApi) -> Flow[None]:
         return
     body = yield from read_body(response, MAX_ERROR_BYTES, api.timeout)
     if is_error_body(body):
-        raise classify(response, body, api.endpoint)
+        raise ErrorEvent(body)
     if not body.strip():
         raise _closed()
     raise MalformedResponseError("The reply is not an event stream. Check base_url.")

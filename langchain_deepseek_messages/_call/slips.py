@@ -85,4 +85,4 @@ def _judge_answers(answers: list[ToolCallPart], check: AnswerCheck) -> Flow[Slip
         if isinstance(verdict, Invalid):
             problem = str(verdict.cause)[:_MAX_QUOTED_CHARACTERS]
             reasons[call] = f"The answer is not valid: {problem}\nCall again with it corrected."
-    return Slip("invalid answer", reasons) if len(reasons) == len(answers) else None
+    return Slip("an invalid answer", reasons) if len(reasons) == len(answers) else None

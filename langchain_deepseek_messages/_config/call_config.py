@@ -8,7 +8,7 @@ from typing import Any
 from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
 from .._wire.json import Json
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
-from ..catalog import Catalog
+from ..catalog import Catalog, Currency, Prices
 from .arguments import TOOL_ARGUMENTS, read_arguments
 from .fields import names_with
 from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
@@ -88,6 +88,13 @@ class CallConfig:
     def max_tokens(self) -> int:
         default = _MAX_TOKENS_AT_MAX_EFFORT if self.effort == "max" else _MAX_TOKENS
         return self.settings.max_tokens or min(default, self.model.max_output_tokens or default)
+
+    def prices_in(self, currency: Currency) -> Prices | None:
+        """Return the user's own prices or, at DeepSeek, the listed ones. Nothing is guessed."""
+        own = self.model.prices
+        if own is not None:
+            return own if own.get("currency", "USD") == currency else None
+        return self.model.list_prices.get(currency) if self.is_official else None
 
     def is_same_model(self, name: str) -> bool:
         """Say whether a name, such as one in an envelope, means the model being called."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_va
 
 from .._http.endpoint import resolve_root
 from ..attachments import AttachmentPolicy
-from ..catalog import DEFAULT_MODEL, ModelAlias, ModelSpec
+from ..catalog import DEFAULT_MODEL, Currency, ModelAlias, ModelSpec
 from ..errors import InvalidRequestError
 from ..extensions import RequestExtension
 from .fields import Accepts, setting
@@ -130,7 +130,10 @@ class Settings(BaseModel):
     """Functions that add top-level fields to each request."""
 
     models: dict[str, ModelSpec] = setting({})
-    """Limits and image support by model name, to add to the catalog or override it."""
+    """Limits, image support and prices by model name, to add to the catalog or override it."""
+
+    currency: Currency = setting("USD", "delivery")
+    """The currency of `response_metadata["cost"]`: `USD` or `CNY`."""
 
     aliases: dict[str, str | ModelAlias] = setting({})
     """Your own names for models."""
@@ -198,6 +201,11 @@ class Settings(BaseModel):
         if hasattr(timeout, "read"):
             return timeout.read or cls.model_fields["timeout"].default
         return timeout
+
+    @field_validator("currency", mode="before")
+    @classmethod
+    def _read_currency(cls, name: object) -> object:
+        return name.strip().upper() if isinstance(name, str) else name
 
     @field_validator("http_backend")
     @classmethod

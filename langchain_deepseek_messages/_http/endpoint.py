@@ -64,7 +64,10 @@ class Endpoint:
     def with_files(self) -> "Endpoint":
         """Add the header that Files requests need, and messages that cite a file."""
         betas = filter(None, [self.headers.get("anthropic-beta"), _FILES_BETA])
-        return Endpoint(self.root, {**self.headers, "anthropic-beta": ",".join(betas)})
+        return self.with_header("anthropic-beta", ",".join(betas))
+
+    def with_header(self, name: str, value: str) -> "Endpoint":
+        return Endpoint(self.root, {**self.headers, name: value})
 
     @cached_property
     def secrets(self) -> list[str]:

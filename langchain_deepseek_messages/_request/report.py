@@ -42,7 +42,8 @@ class Report:
 
     def mended_surrogates(self) -> None:
         """Name the messages at fault. Looking only after the fact keeps clean histories fast."""
-        for position, message in enumerate(self._messages):
+        messages, self._messages = self._messages, ()  # once is enough
+        for position, message in enumerate(messages):
             fields = dict(message)
             if mend_surrogates(fields) != fields:
                 self.repair(position, "holds half a surrogate pair", "it is replaced")

@@ -1,6 +1,6 @@
 """The one message that the caller gets, from the replies of a call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, assert_never
 
@@ -32,7 +32,8 @@ def opening_metadata(reply: ModelReply, model: str) -> Json:
 class CallResult:
     """Everything that a call has received: one reply, or more after follow-ups."""
 
-    def __init__(self, model: str, *, as_blocks: bool) -> None:
+    def __init__(self, model: str, *, as_blocks: bool, summary: Callable[[], Json] = dict) -> None:
+        self._summary = summary  # gives the metadata that tells of the whole call
         self.model = model
         self.as_blocks = as_blocks
         self.replies: list[ModelReply] = []
@@ -89,6 +90,7 @@ class CallResult:
             **_finish_fields(last),
             "usage": usage,
             **last.details,
+            **self._summary(),
         }
         if last.request_id:
             metadata["request_id"] = last.request_id

@@ -1,8 +1,10 @@
 """Token counts: cumulative within a reply, summed across the replies of one call."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from langchain_core.messages import UsageMetadata
+from pydantic_core import from_json
 
 from .._wire.json import Json
 from ..errors import MalformedResponseError
@@ -26,6 +28,13 @@ def update_usage(usage: Json, report: Json) -> None:
             raise MalformedResponseError(f"The reply's usage.{group} is not an object.")
         for name, value in counts.items():
             _update_count(usage.setdefault(group, {}), name, value)
+
+
+def note_usage_of_error(usage: Json, body: bytes) -> None:
+    with suppress(ValueError, MalformedResponseError):
+        match from_json(body):
+            case {"usage": dict(report)} | {"error": {"usage": dict(report)}}:
+                update_usage(usage, report)
 
 
 def _update_count(counts: Json, name: str, value: object) -> None:

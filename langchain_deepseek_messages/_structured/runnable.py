@@ -24,13 +24,13 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     def __init__(
         self, model: Runnable[LanguageModelInput, AIMessage], target: Target, *, include_raw: bool
     ) -> None:
-        self._model = model
+        self.model = model
         self._target = target
         self._include_raw = include_raw
 
     @property
     def InputType(self) -> Any:  # noqa: N802
-        return self._model.InputType
+        return self.model.InputType
 
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
@@ -58,7 +58,7 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     def _invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         for check in self._checks():
             with self._collector(check) as collector:
-                collector.add(self._model.invoke(input, config, **kwargs, **_given(check)))
+                collector.add(self.model.invoke(input, config, **kwargs, **_given(check)))
             if not collector.is_stale():
                 break
         return collector.result()
@@ -66,7 +66,7 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     async def _ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         for check in self._checks():
             with self._collector(check) as collector:
-                collector.add(await self._model.ainvoke(input, config, **kwargs, **_given(check)))
+                collector.add(await self.model.ainvoke(input, config, **kwargs, **_given(check)))
             is_stale = (
                 await asyncio.to_thread(collector.is_stale)
                 if collector.is_slow
@@ -83,7 +83,7 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     def _stream(self, inputs: Iterator[Any], config: Any = None, **kwargs: Any) -> Iterator[Any]:
         check = AnswerCheck(self._target)
         with self._collector(check) as collector:
-            for chunk in self._model.stream(next(inputs), config, **kwargs, **_given(check)):
+            for chunk in self.model.stream(next(inputs), config, **kwargs, **_given(check)):
                 yield from collector.add(chunk)
         yield from collector.finish_stream()
 
@@ -92,7 +92,7 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     ) -> AsyncIterator[Any]:
         check, input = AnswerCheck(self._target), await anext(inputs)
         with self._collector(check) as collector:
-            async for chunk in self._model.astream(input, config, **kwargs, **_given(check)):
+            async for chunk in self.model.astream(input, config, **kwargs, **_given(check)):
                 for output in collector.add(chunk):
                     yield output
         for output in collector.finish_stream():

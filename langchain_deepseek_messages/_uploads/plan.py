@@ -4,6 +4,7 @@ import base64
 import math
 from collections.abc import Mapping, Sequence
 
+from .._config.call_config import CallConfig
 from .._request.media import Attachment
 from .._request.report import Report
 from .._wire.blocks import text_block
@@ -135,3 +136,14 @@ class AttachmentPlan:
             else "this model reads text only. If it does read images, declare that in `models`"
         )
         return f"Images up to {left_out[-1].label} are replaced by placeholders: {reason}."
+
+
+def preview_blocks(
+    attachments: Sequence[Attachment], config: CallConfig, report: Report
+) -> dict[Attachment, Json]:
+    """Return the blocks that would be sent, without uploading anything."""
+    policy = config.settings.attachments
+    plan = AttachmentPlan(attachments, policy, reads_images=config.model.images)
+    plan.check_documents()
+    ids = {payload: f"<the upload of {payload.size:,} bytes>" for payload in plan.payloads.values()}
+    return plan.blocks(ids, report, inline=not policy.upload)

@@ -9,10 +9,11 @@ from contextlib import suppress
 from .._http.jobs import Done, Failed, Job, Outcome, Start, WaitForAny, board, share
 from .._http.steps import Flow, Invoke
 from .._request.media import Attachment
+from .._support.log import logger
 from .._support.recent import Recent
 from ..attachments._files import FilesApi
 from ..attachments._policy import AttachmentPolicy
-from ..errors import NotFoundError, QuotaError, RequestTimeoutError
+from ..errors import DeepSeekError, NotFoundError, QuotaError, RequestTimeoutError
 from .payloads import Payload
 from .records import Records, scope_of
 
@@ -96,14 +97,23 @@ class Uploader:
         data = yield from Invoke(payload.read, source, self._policy)
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
-        file = yield from self._api.with_timeout(seconds).upload(
-            data,
-            filename,
-            payload.mime_type,
-            payload.purpose,
-            self._policy.lifetime,
-            job.set_queued,
-        )
+        ending, api = "cancelled", self._api.with_timeout(seconds)
+        try:
+            file = yield from api.upload(
+                data,
+                filename,
+                payload.mime_type,
+                payload.purpose,
+                self._policy.lifetime,
+                job.set_queued,
+            )
+            ending = "stored"
+        except DeepSeekError as error:
+            ending = error.code
+            raise
+        finally:
+            facts = payload.mime_type, payload.size, time.time() - started_at, ending
+            logger.info("Upload of a new %s: bytes=%d seconds=%.2f end=%s", *facts)
         yield from self._records.remember(payload, file.id, started_at)
         return file.id
 

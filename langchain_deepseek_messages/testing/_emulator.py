@@ -15,10 +15,11 @@ import httpx
 from .._http.endpoint import OFFICIAL_BASE_URL
 from .._wire.json import Json
 from ..chat_models import ChatDeepSeekMessages
+from ._account import account_response
 from ._events import generate
 from ._extras import add_extras, as_one_message
 from ._files import FilesRoutes, FileStore
-from ._judge import Verdict, judge
+from ._judge import CHARACTERS_PER_TOKEN, Verdict, judge
 from ._script import Cut, Line, OutputLimit, Reply, Request, Stall, Status
 from ._server import Server
 from ._transport import Transport
@@ -32,7 +33,10 @@ from ._wire import (
     stall_actions,
 )
 
-_ROUTE = re.compile(r"/(?:(?P<messages>messages)|files(?:/(?P<file_id>[^/]+))?)$")
+_ROUTE = re.compile(
+    r"/(?:(?P<messages>messages)(?P<count>/count_tokens)?|files(?:/(?P<file_id>[^/]+))?)$"
+    r"|^/(?P<account>models|user/balance)$"
+)
 _TOO_MANY = (
     "Too many requests. Your current concurrency is {count}, which exceeds your concurrency limit "
     "of {limit} based on your remaining balance"
@@ -59,6 +63,7 @@ class Emulator:
     Attributes:
         requests: Every Messages request so far.
         concurrency_limit: As above. It can be changed at any time.
+        balance: What `get_balance` reports, in dollars. Calls do not lower it.
         files: The account's Files store.
         transport: An httpx transport, for sync and async clients.
     """
@@ -74,6 +79,7 @@ class Emulator:
         self.requests: list[Request] = []
         self.files = FileStore()
         self.concurrency_limit = concurrency_limit
+        self.balance = "100.00"
         self._slots = Slots()
         self.transport = Transport(self._respond)
         self._responder = script if callable(script) else _in_order(script)
@@ -105,12 +111,17 @@ class Emulator:
 
     def _respond(self, http: httpx.Request) -> Outgoing:
         route = _ROUTE.search(http.url.path)
-        if route is None:
+        if route is None or (route["account"] and http.method != "GET"):
             return Outgoing(404, [])
         if not (http.headers.get("x-api-key") or http.headers.get("authorization")):
             return error_response(Status(401, "Authentication Fails"))
         beta = "files-api-2025-04-14" in http.headers.get("anthropic-beta", "")
         try:
+            if route["account"]:
+                return account_response(http, route["account"], self.balance)
+            if route["count"]:
+                verdict = judge(http.content, self._files, files_beta=beta, context_window=2**31)
+                return json_response({"input_tokens": len(verdict.prompt) // CHARACTERS_PER_TOKEN})
             if route["messages"]:
                 return self._message(http, beta=beta)
             return self._files.respond(http, route["file_id"], beta=beta)

@@ -51,7 +51,8 @@ def test_a_checkpointed_thread_goes_on():
     database = sqlite3.connect(":memory:", check_same_thread=False)
     database.executescript((STORED / "thread.sql").read_text())
     body = scenario.take_turn(database, "Bye.", "Bye.")
-    assert json.dumps(body) == json.dumps(REQUESTS["thread"])
+    assert body == REQUESTS["thread"]
+    assert json.dumps(body["tools"]) == json.dumps(REQUESTS["thread"]["tools"])
 
 
 def test_an_upload_record_spares_the_upload(monkeypatch):

@@ -1,0 +1,119 @@
+"""Reads a saved thread into a report."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from .._request.fingerprint import read_fingerprint
+from .._request.roles import standardize, to_message
+from ..catalog import Catalog
+from ._causes import NOTHING_OF_OURS, causes
+from ._report import ReplyRow, ThreadReport
+
+# A prompt's last few tokens differ from turn to turn, and the cache works in units of 128.
+_SLACK_TOKENS = 4
+_UNEXPLAINED_SLACK_TOKENS = 256
+
+
+def explain_thread(messages: Iterable[Any]) -> ThreadReport:
+    """Return one row for each reply: its tokens, its cost, and why it missed the cache.
+
+    Replies of older releases and of other providers get the columns that can be known.
+    """
+    thread = [to_message(item, position) for position, item in enumerate(messages)]
+    starts = _turn_starts(thread)
+    rows: list[ReplyRow] = []
+    previous: AIMessage | None = None
+    for position, message in enumerate(thread):
+        if isinstance(message, AIMessage):
+            row = _row(len(rows) + 1, position, message)
+            rows.append(_with_miss(row, previous, message, starts) if previous else row)
+            previous = message if message.usage_metadata else previous
+    return ThreadReport(tuple(rows))
+
+
+def _row(number: int, position: int, reply: AIMessage) -> ReplyRow:
+    metadata = reply.response_metadata
+    usage: Any = reply.usage_metadata or {}
+    fingerprint: Any = read_fingerprint(metadata) or {}
+    model = str(metadata.get("model_name") or metadata.get("model") or "") or None
+    cost = metadata["cost"] if isinstance(metadata.get("cost"), dict) else {}
+    window = fingerprint.get("context_window") or Catalog().resolve(model or "?").context_window
+    used = _request_tokens(reply)[0] + usage.get("output_tokens", 0)
+    return ReplyRow(
+        number=number,
+        message_index=position,
+        model=model,
+        input_tokens=usage.get("input_tokens"),
+        output_tokens=usage.get("output_tokens"),
+        cached_tokens=usage.get("input_token_details", {}).get("cache_read"),
+        cost=0.0 if cost and _is_from_llm_cache(reply) else cost.get("total"),
+        currency=cost.get("currency"),
+        context_share=used / window if used and window else None,
+    )
+
+
+def _is_from_llm_cache(reply: AIMessage) -> bool:
+    return dict(reply.usage_metadata or {}).get("total_cost") == 0
+
+
+def _request_tokens(reply: AIMessage) -> tuple[int, int]:
+    """Return the input and cached tokens of the call's first request, as far as is known."""
+    usage: Any = reply.usage_metadata or {}
+    fingerprint: Any = read_fingerprint(reply.response_metadata) or {}
+    cached = usage.get("input_token_details", {}).get("cache_read", 0)
+    total = usage.get("input_tokens", 0)
+    return fingerprint.get("input_tokens", total), fingerprint.get("cached_tokens", cached)
+
+
+def _with_miss(row: ReplyRow, previous: AIMessage, reply: AIMessage, starts: list[int]) -> ReplyRow:
+    if row.cached_tokens is None or _is_from_llm_cache(reply):
+        return row
+    sent, cached = _request_tokens(reply)
+    missed = min(_request_tokens(previous)[0], sent) - cached
+    before, now = (read_fingerprint(each.response_metadata) for each in (previous, reply))
+    found: list[str] = []
+    if before and now:
+        is_as_sent = starts[now["turns"] : now["turns"] + 1] == [row.message_index]
+        found = causes(before, now, partial(_place, starts if is_as_sent else []))
+    if missed <= (_SLACK_TOKENS if found else _UNEXPLAINED_SLACK_TOKENS):
+        return row
+    if not found and (_used_web_tools(previous) or _used_web_tools(reply)):
+        return row  # their counts are sums over the service's own steps
+    fallback = NOTHING_OF_OURS if before and now else "unknown: a reply has no fingerprint"
+    price = now.get("miss_price") if now else None
+    return replace(
+        row,
+        missed_tokens=missed,
+        miss_cause="; ".join(found) or fallback,
+        miss_cost=price and missed * price,
+    )
+
+
+def _used_web_tools(reply: AIMessage) -> bool:
+    usage = reply.response_metadata.get("usage")
+    return isinstance(usage, dict) and bool(usage.get("server_tool_use"))
+
+
+def _turn_starts(thread: Sequence[BaseMessage]) -> list[int]:
+    """Return the position of the first message of each turn that a request would have."""
+    starts, last_side = [], None
+    for position, message in enumerate(thread):
+        kind = standardize(message, position)[0]
+        side = "user" if kind in ("human", "tool") else kind
+        if kind != "system" and side != last_side:
+            starts.append(position)
+            last_side = side
+    return starts
+
+
+def _place(starts: list[int], first: int, last: int) -> str:
+    """Name turns by their messages, unless the request held other messages than the thread."""
+    if not starts:
+        which = f"turn {first + 1}" if first == last else f"turns {first + 1} to {last + 1}"
+        return f"in {which} of the request"
+    begin, end = starts[first], starts[min(last + 1, len(starts) - 1)] - 1
+    return f"at messages[{begin}]" if end <= begin else f"in messages[{begin}] to messages[{end}]"
