@@ -6,6 +6,7 @@ import pytest
 
 from langchain_deepseek_messages import ChatDeepSeekMessages
 from langchain_deepseek_messages.testing import Emulator, Server
+from tests.support import KEY, ROUTES
 
 
 @dataclass
@@ -35,3 +36,20 @@ def serve(backend):
             return Served(emulator, server, model)
 
         yield start
+
+
+@pytest.fixture(params=["invoke", "ainvoke", "astream", "ainvoke on aiohttp", "astream on aiohttp"])
+def call(request):
+    """Calls a URL once, by each of the ways in which a call can use the network."""
+    route, _, backend = request.param.partition(" on ")
+
+    def call(url, **settings):
+        settings = {
+            "api_key": KEY,
+            "max_retries": 0,
+            "http_backend": backend or "httpx",
+            **settings,
+        }
+        return ROUTES[route](ChatDeepSeekMessages(base_url=url, **settings), "Go")
+
+    return call

@@ -36,6 +36,19 @@ def by_rule(request):
     return Reply(thinking="I need the tool.", calls=[Call(tool["name"], arguments)])
 
 
+def capable(request):
+    """Answer as a model would that can do all that the `check` command asks."""
+    turns = [turn for turn in request.body["messages"] if turn["role"] == "user"]
+    last = turns[-1]["content"][-1] if isinstance(turns[-1]["content"], list) else {}
+    shown = [name for name in request.tool_names if name in request.prompt]
+    if shown and last.get("type") != "tool_result":
+        name = shown[-1]
+        arguments = {"City": {"name": "Oslo"}, "get_weather": {"city": "Oslo"}}.get(name, {})
+        return Reply(thinking="I need the tool.", calls=[Call(name, arguments)])
+    words = ["MANGO"] * ("MANGO" in request.prompt) + ["Red"] * ("<｜image｜>" in request.prompt)
+    return Reply(" ".join(words) or "One, two, three, and OK.", thinking="Easy.")
+
+
 def eventually(condition):
     """Say whether something that another thread brings about comes true."""
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -55,7 +68,7 @@ def raw_server(*script):
 
     def answer(listener):
         with suppress(OSError), listener.accept()[0] as connection:
-            requests.append(connection.recv(2**16))
+            requests.extend(filter(None, [connection.recv(2**16)]))
             for action in script:
                 if isinstance(action, bytes):
                     connection.sendall(action)
@@ -70,4 +83,5 @@ def raw_server(*script):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}", requests
         finally:
             finished.set()
+            socket.create_connection(listener.getsockname()).close()  # in case nobody has come
             thread.join()

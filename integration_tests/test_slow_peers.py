@@ -14,20 +14,7 @@ from integration_tests.support import (
 from langchain_deepseek_messages import ChatDeepSeekMessages
 from langchain_deepseek_messages.errors import DeepSeekError, RequestTimeoutError, TransportError
 from langchain_deepseek_messages.testing import Stall
-from tests.support import HELLO, KEY, ROUTES, sse
-
-
-@pytest.fixture(params=["invoke", "ainvoke", "astream"])
-def call(request, backend):
-    if backend == "aiohttp" and request.param == "invoke":
-        pytest.skip("Sync calls have one backend.")
-
-    def call(url, **settings):
-        settings = {"api_key": KEY, "max_retries": 0, "http_backend": backend, **settings}
-        model = ChatDeepSeekMessages(base_url=url, **settings)
-        return ROUTES[request.param](model, "Go")
-
-    return call
+from tests.support import HELLO, KEY, sse
 
 
 @pytest.mark.parametrize("keep_alive", [True, False])

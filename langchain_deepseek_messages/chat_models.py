@@ -34,7 +34,7 @@ from ._http.pool import Pool
 from ._http.requests import Clients
 from ._request.roles import to_message
 from ._request.tools import normalize_tools
-from ._response.message import PROVIDER
+from ._response.message import PROVIDER, generation_info
 from ._structured import answer_check
 from ._structured.runnable import StructuredOutput
 from ._structured.target import Target
@@ -240,7 +240,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     ) -> ChatResult:
         call, clients = self._prepare(messages, stop, kwargs)
         message = drivers.run(call.generate(), clients)
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        return _as_result(message)
 
     async def _agenerate(
         self,
@@ -251,7 +251,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     ) -> ChatResult:
         call, clients = self._prepare(messages, stop, kwargs)
         message = await drivers.arun(call.generate(), clients)
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        return _as_result(message)
 
     def _stream(
         self,
@@ -345,7 +345,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
     @property
     def lc_secrets(self) -> dict[str, str]:
-        return {"api_key": API_KEY_VARIABLE}
+        return {"api_key": API_KEY_VARIABLE, "auth_token": API_KEY_VARIABLE}
 
     @property
     def lc_attributes(self) -> dict[str, Any]:
@@ -379,3 +379,8 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         memo = {} if memo is None else memo
         memo.update(shared)
         return super().__deepcopy__(memo)
+
+
+def _as_result(message: AIMessage) -> ChatResult:
+    info = generation_info(message.response_metadata)
+    return ChatResult(generations=[ChatGeneration(message=message, generation_info=info)])

@@ -150,12 +150,14 @@ class InvalidRequestError(DeepSeekError, core.ModelInvalidRequestError):
     Attributes:
         stale_file_ids: If the request cites files that are gone, those that the service named,
             which may be none. Otherwise None.
+        lacks_thinking: Whether the service wanted a past turn's thinking, and did not get it.
         refused_image: If the service refused an image, the numbers in the place that it named
             (the turn, perhaps the block, the image), which may be none. Otherwise None.
     """
 
     code = "INVALID_REQUEST"
     stale_file_ids: tuple[str, ...] | None = None
+    lacks_thinking = False
     refused_image: tuple[int, ...] | None = None
 
 

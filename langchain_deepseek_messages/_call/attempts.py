@@ -20,7 +20,7 @@ from .._wire.json import Json
 from ..errors import DeepSeekError
 from ..extensions import ExtendedBody
 from .billing import Bill
-from .reading import hand_over, read_reply
+from .reading import BodyReader
 
 
 @dataclass
@@ -117,15 +117,16 @@ class Attempts:
         reply.request_id = record.request_id = request_id(response)
         record.status, record.usage = response.status_code, reply.usage
         self._result.replies.append(reply)
+        reader = BodyReader(response, reply, self._api, self._admission, record.sent_at)
         try:
             with translated(self._api.endpoint, request.timeout, response):
                 yield from body.accept()
-                yield from read_reply(response, reply, self._api, self._admission, record.sent_at)
+                yield from reader.read()
         except DeepSeekError as error:
             logger.info("The reply was cut after %d blocks, by %s", len(reply.parts), error.code)
             reply.is_broken = True
             reply.settle()  # whoever adds up the chunks so far must not get a runnable cut call
-            yield from hand_over(self._listener, self._admission)
+            yield from reader.hand_over()
             raise
         reply.settle()
         yield from drain(response)

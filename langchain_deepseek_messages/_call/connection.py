@@ -15,19 +15,21 @@ from ..errors import MissingCredentialError
 def connect(config: CallConfig) -> Flow[JsonApi]:
     """Resolve the credential, once."""
     settings = config.settings
-    key: object = settings.api_key
-    if key is None:
+    key, token = (yield from _secret(settings.api_key)), (yield from _secret(settings.auth_token))
+    if settings.api_key is None and settings.auth_token is None:
         key = os.environ.get(API_KEY_VARIABLE)
-    elif callable(key):
-        try:
-            key = yield from Invoke(key)
-        except Exception as cause:
-            problem = f"The api_key function raised {type(cause).__name__}."
-            raise MissingCredentialError(problem) from cause
-    if isinstance(key, SecretStr):
-        key = key.get_secret_value()
-    endpoint = Endpoint.create(config.root, key, settings.default_headers or {})
+    endpoint = Endpoint.create(config.root, key, token, settings.default_headers or {})
     return JsonApi(endpoint, settings.timeout, settings.max_retries)
+
+
+def _secret(given: object) -> Flow[object]:
+    if callable(given):
+        try:
+            given = yield from Invoke(given)
+        except Exception as cause:
+            problem = f"The function that gives the key raised {type(cause).__name__}."
+            raise MissingCredentialError(problem) from cause
+    return given.get_secret_value() if isinstance(given, SecretStr) else given
 
 
 def connect_files(config: CallConfig) -> Flow[FilesApi]:

@@ -15,6 +15,7 @@ from .._request.tool_choice import ToolChoice
 from .._structured.answer_check import AnswerCheck
 from .._wire.json import Json, encode, mend_surrogates
 from ..errors import InvalidRequestError
+from .filler import needs_filler, with_filler
 from .fitting import ContextFit
 from .modes import tool_mode
 
@@ -32,11 +33,12 @@ class Ask:
     """False leaves out the title that the settings may ask for."""
 
 
-def draft_body(ask: Ask, config: CallConfig, fit: ContextFit) -> Json:
+def draft_body(ask: Ask, config: CallConfig, fit: ContextFit, *, filler: bool = False) -> Json:
     """Return the request's body, with its attachments still to be resolved."""
     conversation, thinking = fit.apply(ask.conversation), ask.thinking
     fields = tool_mode(config).model_input(conversation, ask.choice, thinking=thinking)
-    return build_body(fields, config, thinking=thinking, max_tokens=fit.max_tokens, title=ask.title)
+    body = build_body(fields, config, thinking=thinking, max_tokens=fit.max_tokens, title=ask.title)
+    return with_filler(body) if filler or needs_filler.get(config.root) else body
 
 
 def serialize(

@@ -23,6 +23,7 @@ from ..extensions import ExtendedBody
 from .attempts import Attempts
 from .billing import Bill
 from .drafts import Ask, draft_body, serialize
+from .filler import needs_filler, with_filler
 from .fitting import ContextFit
 from .modes import tool_mode
 from .slips import find_fault
@@ -71,6 +72,7 @@ class Exchange:
         self._report = report
         self._fit = fit
         self._bill = bill
+        self._tries_filler = False
         self._previous_turns = previous_turns
 
     @cached_property
@@ -91,7 +93,7 @@ class Exchange:
         """Send a request, and add its reply to `result`."""
         new_reply = partial(self._new_reply, ask, listener)
         while True:
-            body = draft_body(ask, self._config, self._fit)
+            body = draft_body(ask, self._config, self._fit, filler=self._tries_filler)
             blocks, api = yield from self.resolve(ask)
             content, fingerprint = serialize(body, blocks, self._report, self._previous_turns)
             attempts = Attempts(self._config, api, self._bill, result, listener, new_reply)
@@ -104,6 +106,8 @@ class Exchange:
                 if has_begun or not (yield from self._recover(error, ask, body, len(content))):
                     raise
                 logger.info("Sending a changed request, after %s", error.code)
+        if self._tries_filler:
+            needs_filler.put(self._config.root, True)
         if blocks:
             self._resolver.accepted()
         self.fingerprint = self.fingerprint or self._with_outcome(fingerprint, reply)
@@ -128,6 +132,9 @@ class Exchange:
         if isinstance(error, ContextWindowExceededError):
             error.max_tokens = body["max_tokens"]
             return self._fit.tighten(error, ask.conversation.turns, size)
+        if isinstance(error, InvalidRequestError) and error.lacks_thinking:
+            self._tries_filler = with_filler(body) != body
+            return self._tries_filler
         if isinstance(error, InvalidRequestError) and ask.conversation.attachments:
             return (yield from self._resolver.recover(error, body["messages"]))
         return False

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -30,6 +31,7 @@ from .drafts import draft_body, serialize
 from .exchange import Exchange
 from .fitting import ContextFit
 from .followups import FollowUps, first_ask
+from .message_ids import unless_repeated
 from .moderation import name_suspects
 from .modes import tool_mode
 
@@ -65,7 +67,12 @@ class PreparedCall:
         self._fit = ContextFit(config, conversation, self._report)
         has_server_tools = any(map(is_server_tool, conversation.tools))
         as_blocks = as_blocks or has_server_tools
-        self._result = CallResult(config.model.name, as_blocks=as_blocks, summary=self._summary)
+        self._result = CallResult(
+            config.model.name,
+            as_blocks=as_blocks,
+            summary=self._summary,
+            choose_id=partial(unless_repeated, config=config, history=self._messages),
+        )
         self._bill = Bill(config)
 
     def stream(self) -> Flow[None]:
@@ -134,7 +141,11 @@ class PreparedCall:
         if self._ask.check:
             finish = write_answer_as_text if self.config.response_format else check_answer
             finish(self._result, self._ask.check)
-        warn_of_gaps(self._result.replies, tools_are_native=tool_mode(self.config).is_native)
+        warn_of_gaps(
+            self._result.replies,
+            tools_are_native=tool_mode(self.config).is_native,
+            may_hide_calls=not self.config.is_official and bool(self._ask.choice.allowed),
+        )
 
     def _summary(self) -> Json:
         fingerprint = self._exchange.fingerprint

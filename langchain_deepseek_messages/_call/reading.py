@@ -12,7 +12,7 @@ from .._http.responses import MAX_ERROR_BYTES, Deadline, check_encoding, read_bo
 from .._http.sse import EventDecoder
 from .._http.steps import Flow, ReadInBulk
 from .._response.events import ErrorEvent, EventReader, is_error_body
-from .._response.reply import Listener, ModelReply
+from .._response.reply import ModelReply
 from .._response.usage import note_usage_of_error
 from ..errors import MalformedResponseError, StreamClosedError
 
@@ -21,78 +21,133 @@ MAX_REPLY_BYTES = 128 * 2**20
 _PAUSE_SHARE = 0.045
 _MAX_PAUSE_SECONDS = 0.19
 _MIN_PAUSE_SECONDS = 0.01
+_MAX_UNDECODED_SECONDS = 0.5
+_MAX_UNDECODED_BYTES = 2**16
+_DELTA_EVENT = b"event: content_block_delta\n"
 
 
-def read_reply(
-    response: httpx.Response, reply: ModelReply, api: JsonApi, admission: Admission, sent_at: float
-) -> Flow[None]:
-    """Read up to the end of the message, and yield the listener's chunks on the way."""
-    # A stream on httpx keeps one chunk for each delta, which users' own tests may count on.
-    join = not reply.listener.is_watched or "arrivals" in response.extensions
-    try:
-        yield from _check_is_stream(response, api)
-        yield from _read_events(reply, Deadline(api.timeout), admission, sent_at, join=join)
-    except ErrorEvent as event:
-        note_usage_of_error(reply.usage, event.args[0])  # a failed generation is billed
-        raise classify(response, event.args[0], api.endpoint) from None
+class BodyReader:
+    """Reads one response up to the end of its message.
 
+    Args:
+        response: With its body unread.
+        reply: Gets the events.
+        api: Where the request went.
+        admission: Is told of progress.
+        sent_at: When the request was sent.
+    """
 
-def _check_is_stream(response: httpx.Response, api: JsonApi) -> Flow[None]:
-    check_encoding(response)
-    if "text/event-stream" in response.headers.get("content-type", "").lower():
-        return
-    body = yield from read_body(response, MAX_ERROR_BYTES, api.timeout)
-    if is_error_body(body):
-        raise ErrorEvent(body)
-    if not body.strip():
-        raise _closed()
-    raise MalformedResponseError("The reply is not an event stream. Check base_url.")
+    def __init__(
+        self,
+        response: httpx.Response,
+        reply: ModelReply,
+        api: JsonApi,
+        admission: Admission,
+        sent_at: float,
+    ) -> None:
+        self._response = response
+        self._reply = reply
+        self._api = api
+        self._admission = admission
+        self._sent_at = sent_at
+        self._decoder, self._events = EventDecoder(), EventReader(reply)
+        self._size = 0
 
+    def read(self) -> Flow[None]:
+        """Read the reply, and yield its listener's chunks on the way."""
+        try:
+            yield from self._check_is_stream()
+            yield from (
+                self._read_live() if self._reply.listener.is_watched else self._read_in_bulk()
+            )
+            if not self._events.done:
+                self._read_end()
+        except ErrorEvent as event:
+            note_usage_of_error(self._reply.usage, event.args[0])  # a failed generation is billed
+            raise classify(self._response, event.args[0], self._api.endpoint) from None
 
-def _read_events(
-    reply: ModelReply, deadline: Deadline, admission: Admission, sent_at: float, *, join: bool
-) -> Flow[None]:
-    decoder, reader, listener = EventDecoder(), EventReader(reply), reply.listener
-    size, progressed = 0, True
-    while not reader.done:
-        read = deadline.next_read(progressed=progressed)
-        data = yield read if listener.is_watched else ReadInBulk(_pause(sent_at), read.limit)
-        if not data:
-            return _read_end(decoder, reader)
-        size += len(data)
-        if size > MAX_REPLY_BYTES:
+    def hand_over(self) -> Flow[None]:
+        """Yield the chunks that are ready, and let the gate know that the caller has them."""
+        chunks = self._reply.listener.take()
+        if chunks:
+            self._admission.note_progress(is_with_caller=True)
+            yield from chunks
+            self._admission.note_progress(is_with_caller=False)
+
+    def _check_is_stream(self) -> Flow[None]:
+        check_encoding(self._response)
+        if "text/event-stream" in self._response.headers.get("content-type", "").lower():
+            return
+        body = yield from read_body(self._response, MAX_ERROR_BYTES, self._api.timeout)
+        if is_error_body(body):
+            raise ErrorEvent(body)
+        if not body.strip():
+            raise _closed()
+        raise MalformedResponseError("The reply is not an event stream. Check base_url.")
+
+    def _read_live(self) -> Flow[None]:
+        # On httpx a stream keeps one chunk for each delta, which users' own tests may count on.
+        join = "arrivals" in self._response.extensions
+        deadline, progressed = Deadline(self._api.timeout), True
+        while not self._events.done:
+            data = yield deadline.next_read(progressed=progressed)
+            if not data:
+                return
+            progressed = self._decode(data, join=join)
+            if not progressed and not self._decoder.is_mid_event:
+                self._reply.listener.release()
+            yield from self.hand_over()
+
+    def _read_in_bulk(self) -> Flow[None]:
+        """Read less often, and decode less often still: nobody is waiting for these tokens."""
+        deadline, progressed = Deadline(self._api.timeout), True
+        undecoded, decode_by = bytearray(), 0.0
+        while not self._events.done:
+            try:
+                data = yield ReadInBulk(
+                    self._pause(), deadline.next_read(progressed=progressed).limit
+                )
+            except Exception:
+                self._decode(bytes(undecoded), join=True)  # it belongs in the partial reply
+                raise
+            undecoded += data
+            can_wait = monotonic() < decode_by and len(undecoded) < _MAX_UNDECODED_BYTES
+            progressed = can_wait and _is_only_deltas(data)
+            if not progressed:
+                progressed = self._decode(bytes(undecoded), join=True)
+                undecoded.clear()
+                decode_by = monotonic() + _MAX_UNDECODED_SECONDS if progressed else 0.0
+                if progressed:
+                    self._admission.note_progress(is_with_caller=False)
+            if not data:
+                return
+
+    def _pause(self) -> float:
+        """Return how long the body may go unread. Only the last pause delays the reply's end."""
+        seconds = min((monotonic() - self._sent_at) * _PAUSE_SHARE, _MAX_PAUSE_SECONDS)
+        return seconds if seconds > _MIN_PAUSE_SECONDS else 0.0
+
+    def _decode(self, data: bytes, *, join: bool) -> bool:
+        """Apply the events that these bytes complete, and say whether any was progress."""
+        self._size += len(data)
+        if self._size > MAX_REPLY_BYTES:
             raise MalformedResponseError(
                 f"The reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB."
             )
-        events = decoder.feed(data)
-        progressed = reader.read(events, join=join)
-        if not progressed and not decoder.is_mid_event:
-            listener.release()
-        if progressed or listener.is_watched:
-            yield from hand_over(listener, admission)
+        return self._events.read(self._decoder.feed(data), join=join)
+
+    def _read_end(self) -> None:
+        with suppress(MalformedResponseError):  # half an event is a cut, not a breach of protocol
+            self._events.read(self._decoder.finish(), join=False)
+        self._events.end_cleanly()
+        if not self._events.done:
+            raise _closed()
 
 
-def hand_over(listener: Listener, admission: Admission) -> Flow[None]:
-    """Yield the chunks that are ready, and let the gate know who is being waited for."""
-    chunks = listener.take()
-    if chunks:
-        admission.note_progress(is_with_caller=True)
-        yield from chunks
-    if chunks or not listener.is_watched:
-        admission.note_progress(is_with_caller=False)
-
-
-def _pause(sent_at: float) -> float:
-    """Return how long an unwatched reply may go unread. Only the last pause delays its end."""
-    seconds = min((monotonic() - sent_at) * _PAUSE_SHARE, _MAX_PAUSE_SECONDS)
-    return seconds if seconds > _MIN_PAUSE_SECONDS else 0.0
-
-
-def _read_end(decoder: EventDecoder, reader: EventReader) -> None:
-    with suppress(MalformedResponseError):  # half an event is a cut, not a breach of protocol
-        reader.read(decoder.finish(), join=False)
-    if not reader.done:
-        raise _closed()
+def _is_only_deltas(data: bytes) -> bool:
+    """Say whether these are whole delta events, none of which can end the reply."""
+    is_whole = data.startswith(_DELTA_EVENT) and data.endswith(b"\n\n")
+    return is_whole and data.count(_DELTA_EVENT) == data.count(b"\n\n")
 
 
 def _closed() -> StreamClosedError:

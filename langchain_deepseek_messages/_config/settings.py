@@ -5,9 +5,17 @@ from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
 import httpx
-from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from .._http.endpoint import resolve_root
+from .._http.libraries import classes_named
 from ..attachments import AttachmentPolicy
 from ..catalog import DEFAULT_MODEL, Currency, ModelAlias, ModelSpec
 from ..errors import InvalidRequestError
@@ -46,6 +54,9 @@ class Settings(BaseModel):
 
     api_key: SecretStr | str | Callable[[], Any] | None = setting(None, "delivery", "secret")
     """The key, or a function that returns it, once per call. Defaults to `DEEPSEEK_API_KEY`."""
+
+    auth_token: SecretStr | str | Callable[[], Any] | None = setting(None, "delivery", "secret")
+    """Like `api_key`, but sent as `Authorization: Bearer`, which some hosts require."""
 
     base_url: str | None = None
     """Defaults to `DEEPSEEK_MESSAGES_BASE_URL`, or else `https://api.deepseek.com/anthropic`."""
@@ -97,11 +108,15 @@ class Settings(BaseModel):
     extra_body: dict[str, Any] | None = setting(None, "merged")
     """More top-level fields for every request."""
 
-    http_client: httpx.Client | None = setting(None, "delivery", "secret", exclude=True)
-    """Your own client for sync calls. It is never closed."""
+    http_client: Accepts[httpx.Client | None, Any] = setting(
+        None, "delivery", "secret", exclude=True
+    )
+    """Your own httpx or httpx2 client for sync calls. It is never closed."""
 
-    http_async_client: httpx.AsyncClient | None = setting(None, "delivery", "secret", exclude=True)
-    """Your own client for async calls. It is never closed."""
+    http_async_client: Accepts[httpx.AsyncClient | None, Any] = setting(
+        None, "delivery", "secret", exclude=True
+    )
+    """Your own httpx or httpx2 client for async calls. It is never closed."""
 
     http_backend: Literal["httpx", "aiohttp"] = setting("httpx", "delivery")
     """What async calls use. `aiohttp` costs less CPU, and needs the extra of that name."""
@@ -141,10 +156,18 @@ class Settings(BaseModel):
     streaming: bool = setting(False, "delivery")
     """True makes `invoke` fire token callbacks. An explicit False makes `stream` yield once."""
 
-    @field_validator("api_key")
+    @field_validator("api_key", "auth_token")
     @classmethod
     def _hide_key(cls, key: object) -> object:
         return SecretStr(key) if isinstance(key, str) else key
+
+    @field_validator("http_client", "http_async_client", mode="wrap")
+    @classmethod
+    def _take_httpx2(
+        cls, client: object, check: Callable[[object], object], info: ValidationInfo
+    ) -> object:
+        kinds = classes_named("Client" if info.field_name == "http_client" else "AsyncClient")
+        return client if isinstance(client, kinds) else check(client)
 
     @field_validator("default_headers", mode="before")
     @classmethod

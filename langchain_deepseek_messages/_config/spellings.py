@@ -25,8 +25,7 @@ class PeerSpellings(_Base):
 
     model_name: str = _means("model")  # which can be read back, too
     anthropic_api_key: InitVar[SecretStr | str | None] = _means("api_key")
-    anthropic_auth_token: InitVar[SecretStr | str | None] = _means("api_key")
-    auth_token: InitVar[SecretStr | str | None] = _means("api_key")
+    anthropic_auth_token: InitVar[SecretStr | str | None] = _means("auth_token")
     deepseek_api_key: InitVar[SecretStr | str | None] = _means("api_key")
     openai_api_key: InitVar[SecretStr | str | None] = _means("api_key")
     anthropic_api_url: InitVar[str | None] = _means("base_url")

@@ -51,14 +51,21 @@ class Endpoint:
     headers: Mapping[str, str] = field(repr=False)
 
     @classmethod
-    def create(cls, root: str, key: object, default_headers: Mapping[str, str]) -> "Endpoint":
+    def create(
+        cls, root: str, key: object, token: object, default_headers: Mapping[str, str]
+    ) -> "Endpoint":
         headers = {
             "accept-encoding": "gzip",
             "anthropic-version": "2023-06-01",
             "user-agent": f"langchain-deepseek-messages/{VERSION}",
-            "x-api-key": _clean_key(key),
         }
+        if key := _clean_key(key):
+            headers["x-api-key"] = key
+        if token := _clean_key(token):
+            headers["authorization"] = f"Bearer {token.removeprefix('Bearer ')}"
         headers.update(_clean_header(*header) for header in default_headers.items())
+        if not (headers.get("x-api-key") or headers.get("authorization")):
+            raise MissingCredentialError(f"No API key: set {API_KEY_VARIABLE} or pass api_key.")
         return cls(root, headers)
 
     def with_files(self) -> "Endpoint":
@@ -88,8 +95,6 @@ class Endpoint:
 
 def _clean_key(key: object) -> str:
     key = key.strip() if isinstance(key, str) else ""
-    if not key:
-        raise MissingCredentialError(f"No API key: set {API_KEY_VARIABLE} or pass api_key.")
     if not _is_header_text(key):
         raise AuthenticationError(
             "The API key holds a line break or a character outside ASCII. Copy it again."

@@ -12,7 +12,8 @@ from pydantic_core import from_json
 from .. import errors
 from . import descriptors
 from .endpoint import Endpoint
-from .wording import add_facts
+from .libraries import classes_named
+from .wording import add_facts, is_overflow
 
 _MAX_QUOTED_CHARACTERS = 2000
 _REQUEST_ID = re.compile(r"\(request_id: ([\w-]{1,128})\)")
@@ -42,8 +43,6 @@ _BY_TYPE: dict[str, _Kind] = {
     "timeout_error": errors.RequestTimeoutError,
 }
 _BY_TEXT: dict[str, _Kind] = {
-    "maximum context length": errors.ContextWindowExceededError,
-    "prompt is too long": errors.ContextWindowExceededError,
     "content exists risk": errors.ContentRefusedError,
     "insufficient balance": errors.QuotaError,
     "file count limit exceeded": errors.QuotaError,
@@ -96,6 +95,8 @@ def classify(response: httpx.Response, body: bytes, endpoint: Endpoint) -> error
 def _kind(status: int, error_type: str, text: str) -> _Kind:
     if status in _BY_STATUS:
         return _BY_STATUS[status]
+    if is_overflow(text):  # which some gateways pass on as a 500
+        return errors.ContextWindowExceededError
     if status >= 500:
         return errors.ServerError
     for phrase, kind in _BY_TEXT.items():
@@ -115,6 +116,8 @@ def _read_body(body: bytes) -> tuple[str, str]:
                 return str(error.get("type")), message
             case {"error": {"type": str(error_type)}}:
                 return error_type, error_type
+            case {"message": str(message), "type": str(error_type)}:
+                return error_type, message
             case {"error": str(message)} | {"message": str(message)} | {"detail": str(message)}:
                 return "", message
     return "", " ".join(re.sub(r"<[^<>]*>", " ", text).split())
@@ -138,9 +141,9 @@ def translated(
     except errors.DeepSeekError as error:
         _annotate(error, response)
         raise
-    except httpx.HTTPStatusError as cause:  # from an event hook on the caller's client
+    except classes_named("HTTPStatusError") as cause:  # from an event hook on the caller's client
         raise classify(cause.response, b"", endpoint) from cause
-    except (httpx.RequestError, OSError) as cause:
+    except (*classes_named("RequestError"), OSError) as cause:
         failure = _from_exception(cause, endpoint, timeout, began=response is not None)
         raise _annotate(failure, response) from cause
 
@@ -148,7 +151,7 @@ def translated(
 def _from_exception(
     cause: Exception, endpoint: Endpoint, timeout: float, *, began: bool
 ) -> errors.DeepSeekError:
-    if isinstance(cause, httpx.TimeoutException | TimeoutError):
+    if isinstance(cause, (*classes_named("TimeoutException"), TimeoutError)):
         return errors.RequestTimeoutError(
             f"The request made no progress for {timeout:g} s. Try again, or raise the time-out."
         )
@@ -157,8 +160,15 @@ def _from_exception(
         return errors.TransportError(
             "The process has no file descriptor left. Close some, or raise `ulimit -n`."
         )
-    if isinstance(cause, httpx.DecodingError):
+    if isinstance(cause, classes_named("DecodingError")):
         return errors.MalformedResponseError(f"The reply cannot be decompressed ({detail}).")
+    if "CERTIFICATE_VERIFY_FAILED" in detail:
+        untrusted = errors.TransportError(
+            f"The certificate of {endpoint.root} is not trusted ({detail}). If it is from your "
+            "own CA, add that to the system's store, or name its file in SSL_CERT_FILE."
+        )
+        untrusted.is_retryable = False
+        return untrusted
     if began:
         return errors.StreamClosedError(f"The connection broke mid-reply ({detail}). Try again.")
     return errors.TransportError(

@@ -9,7 +9,7 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from .._wire.json import Json
 from .._wire.web import standard_block, standard_citation
-from .message import CallResult, opening_metadata
+from .message import CallResult, generation_info, opening_metadata
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import Listener, ModelReply
 
@@ -47,7 +47,7 @@ class ChunkWriter(Listener):
             return
         self._opening = opening_metadata(reply, self._result.model)
         # Copying these two costs a fraction of validating new ones for every token.
-        self._blank_message = AIMessageChunk(content="", id=reply.id or None)
+        self._blank_message = AIMessageChunk(content="", id=self._result.id_for(reply))
         self._blank_chunk = ChatGenerationChunk(message=self._blank_message)
 
     def opened(self, call: ToolCallPart) -> None:
@@ -98,6 +98,7 @@ class ChunkWriter(Listener):
         fields = self._result.closing_fields()
         fields["response_metadata"] |= self._metadata()
         self._write_message([] if self._as_blocks else "", chunk_position="last", **fields)
+        self._ready[-1].generation_info = generation_info(fields["response_metadata"])
 
     def _hold(self, call: ToolCallPart, fragment: str) -> None:
         if call is not self._held_call:

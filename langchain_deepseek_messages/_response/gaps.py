@@ -7,11 +7,15 @@ from ..errors import ReplyWarning
 from .reply import ModelReply
 
 
-def warn_of_gaps(replies: Sequence[ModelReply], *, tools_are_native: bool) -> None:
+def warn_of_gaps(
+    replies: Sequence[ModelReply], *, tools_are_native: bool, may_hide_calls: bool
+) -> None:
     for reply in replies:
         for gap in _left_out(reply):
             warn(gap, ReplyWarning)
-    if reason := _no_answer(replies[-1], tools_are_native=tools_are_native):
+    if reason := _no_answer(
+        replies[-1], tools_are_native=tools_are_native, may_hide_calls=may_hide_calls
+    ):
         warn(reason, ReplyWarning)
 
 
@@ -24,13 +28,19 @@ def _left_out(reply: ModelReply) -> Iterator[str]:
         yield f"The reply had a block of the unknown type {kind!r}, which was left out."
 
 
-def _no_answer(reply: ModelReply, *, tools_are_native: bool) -> str | None:
+def _no_answer(reply: ModelReply, *, tools_are_native: bool, may_hide_calls: bool) -> str | None:
     if reply.has_leaked_markup:
         advice = ' If this server does not parse tool calls, try tool_mode="prompt".'
         problem = "The reply has DSML tool-call markup as text, which is never run."
         return problem + advice if tools_are_native else problem
     if not reply.is_only_thinking:
         return None
+    has_thought = any(part.text.strip() for part in reply.parts)
+    if reply.stop_reason == "max_tokens" and (may_hide_calls or not has_thought):
+        return (
+            "The reply reached max_tokens before any answer or whole tool call came. Some hosts "
+            "withhold a call that is cut. Raise max_tokens."
+        )
     if reply.stop_reason == "max_tokens":
         return (
             "Thinking used up max_tokens, so the reply has no answer. Raise max_tokens, lower "

@@ -25,6 +25,21 @@ _FINISH_REASONS = {
 }
 
 
+_OPENAI_FINISH_REASONS = {
+    "stop": "stop",
+    "length": "length",
+    "context_exceeded": "length",
+    "tool_call": "tool_calls",
+    "refusal": "content_filter",
+}
+
+
+def generation_info(metadata: Json) -> Json:
+    """Give the finish reason in OpenAI's words, which is where tools such as ragas look."""
+    reason = _OPENAI_FINISH_REASONS.get(metadata["normalized_finish_reason"])
+    return {"finish_reason": reason or metadata["finish_reason"]}
+
+
 def opening_metadata(reply: ModelReply, model: str) -> Json:
     return {"model_provider": PROVIDER, "model_name": reply.model or model}
 
@@ -32,8 +47,17 @@ def opening_metadata(reply: ModelReply, model: str) -> Json:
 class CallResult:
     """Everything that a call has received: one reply, or more after follow-ups."""
 
-    def __init__(self, model: str, *, as_blocks: bool, summary: Callable[[], Json] = dict) -> None:
+    def __init__(
+        self,
+        model: str,
+        *,
+        as_blocks: bool,
+        summary: Callable[[], Json] = dict,
+        choose_id: Callable[[str], str | None] = lambda reply_id: None,
+    ) -> None:
         self._summary = summary  # gives the metadata that tells of the whole call
+        self._choose_id = choose_id
+        self._ids: dict[str, str | None] = {}
         self.model = model
         self.as_blocks = as_blocks
         self.replies: list[ModelReply] = []
@@ -54,6 +78,12 @@ class CallResult:
         block = {"type": "refusal", "refusal": str(details.get("explanation") or "")}
         category = details.get("category")
         return {**block, "extras": {"category": category}} if category else block
+
+    def id_for(self, first: ModelReply) -> str | None:
+        """Return the message's id, which comes from its first reply."""
+        if first.id not in self._ids:
+            self._ids[first.id] = self._choose_id(first.id)
+        return self._ids[first.id]
 
     def adopt(self, reply: ModelReply) -> None:
         """Make a private reply part of the message."""
@@ -123,7 +153,7 @@ class CallResult:
         calls = [_standard_call(part) for part in parts if isinstance(part, ToolCallPart)]
         return AIMessage(
             content=self._content(parts),
-            id=first.id or None,
+            id=self.id_for(first),
             tool_calls=[call for call in calls if call["type"] == "tool_call"],
             invalid_tool_calls=[call for call in calls if call["type"] != "tool_call"],
             **fields,

@@ -40,6 +40,8 @@ class ToolCallPart(_Part):
     """Why the call must not run."""
     is_abandoned: bool = False
     """Whether a corrected call has taken its place."""
+    has_stray_text: bool = False
+    """Whether text came inside it, which may have been meant as its arguments."""
     parts_at_close: int | None = None
     """How many parts the reply had when this one closed."""
 

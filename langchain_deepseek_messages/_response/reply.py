@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .._support.log import logger
 from .._wire.json import Json, parse_arguments
 from .markup import MarkupFilter
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
@@ -85,6 +86,7 @@ class ModelReply:
         self.listener = listener
         self._first_index = first_index
         self._rules = rules
+        self._flaws: set[str] = set()
         self._markup = MarkupFilter()
         self._filtered: TextPart | None = None
 
@@ -111,6 +113,11 @@ class ModelReply:
     @property
     def _next_index(self) -> int:
         return self._first_index + len(self.parts)
+
+    def tolerate(self, flaw: str) -> None:
+        if flaw not in self._flaws:
+            self._flaws.add(flaw)
+            logger.info("Tolerated in the stream: %s", flaw)
 
     def begin(self, message_id: str, model: str) -> None:
         self.id, self.model = message_id, model
@@ -175,7 +182,8 @@ class ModelReply:
         ended_well = self.stop_reason in _WHOLE_CALLS
         # No fragments means no arguments only if the model ended well or moved on.
         moved_on = call.parts_at_close not in (None, len(self.parts))
-        arguments = parse_arguments(call.text or ("{}" if ended_well or moved_on else ""))
+        takes_none = (ended_well or moved_on) and not call.has_stray_text
+        arguments = parse_arguments(call.text or ("{}" if takes_none else ""))
         if arguments is None:
             call.error = call.error or (MALFORMED if ended_well else CUT)
         else:

@@ -26,6 +26,7 @@ from .refusals import REFUSAL_SECONDS, ImageSuspects, recall_refusal, remember_r
 from .uploader import Uploader
 
 _NO_ROUTE_STATUSES = (403, 404, 405, 501)
+_BROKEN_ROUTE_STATUSES = (500, 502)  # what a gateway gives for a route that is not set up
 _NO_ROUTE_SECONDS = 3600
 _FAILURE_SECONDS = 300
 
@@ -157,6 +158,8 @@ class Resolver:
         self._inline = True
         if error.status_code in _NO_ROUTE_STATUSES:
             _no_route_until.put(self._scope, time.monotonic() + _NO_ROUTE_SECONDS)
+        elif error.status_code in _BROKEN_ROUTE_STATUSES:
+            _no_route_until.put(self._scope, time.monotonic() + _FAILURE_SECONDS)
         status = f", HTTP {error.status_code}" if error.status_code else ""
         note = f"An upload failed ({error.code}{status}), so images are sent inline."
         self._report.note(AttachmentWarning, note)

@@ -5,6 +5,7 @@ import re
 import threading
 import uuid
 from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -20,7 +21,7 @@ from ._events import generate
 from ._extras import add_extras, as_one_message
 from ._files import FilesRoutes, FileStore
 from ._judge import CHARACTERS_PER_TOKEN, Verdict, judge
-from ._script import Cut, Line, OutputLimit, Reply, Request, Stall, Status
+from ._script import Cut, Line, OutputLimit, Request, Stall, Status, as_reply
 from ._server import Server
 from ._transport import Transport
 from ._wire import (
@@ -82,7 +83,10 @@ class Emulator:
         self.balance = "100.00"
         self._slots = Slots()
         self.transport = Transport(self._respond)
-        self._responder = script if callable(script) else _in_order(script)
+        self._responder = script if callable(script) else self._next_line
+        lines = [script] if isinstance(script, str) else script
+        self._lines = iter([] if callable(lines) else lines)
+        self._added: deque[Line] = deque()
         self._any_forces_call = any_forces_call
         self._context_window = context_window
         self._files = FilesRoutes(self.files)
@@ -95,6 +99,15 @@ class Emulator:
         """The most Messages requests that have been in flight at once."""
         return self._slots.peak
 
+    def add(self, *lines: Line) -> None:
+        """Put more lines at the end of the script."""
+        self._added += lines
+
+    @property
+    def unused_lines(self) -> list[Line]:
+        """The lines from `add` that no request has used yet."""
+        return list(self._added)
+
     def chat_model(self, **settings: Any) -> ChatDeepSeekMessages:
         """Return a model that takes itself to be at DeepSeek, but whose requests all end here."""
         defaults: dict[str, Any] = {
@@ -105,9 +118,13 @@ class Emulator:
         }
         return ChatDeepSeekMessages(**defaults | settings)
 
-    def serve(self) -> Server:
-        """Start a loopback server, for other clients and other processes. It takes any key."""
-        return Server(self._respond)
+    def serve(self, port: int = 0) -> Server:
+        """Start a loopback server, for other clients and other processes. It takes any key.
+
+        Args:
+            port: The port to listen on. 0 picks a free one.
+        """
+        return Server(self._respond, port)
 
     def _respond(self, http: httpx.Request) -> Outgoing:
         route = _ROUTE.search(http.url.path)
@@ -146,13 +163,19 @@ class Emulator:
         line = self._responder(request)
         if isinstance(line, Status):
             return error_response(line)
-        reply = line if isinstance(line, str | Reply) else line.reply
-        reply = Reply(reply) if isinstance(reply, str) else reply
+        reply = as_reply(line)
         limit = line.characters if isinstance(line, OutputLimit) else None
         events, output = generate(reply, request, verdict, limit)
         with self._lock:
             insort(self._prompts(request, verdict), request.prompt + output)
         return _deliver(add_extras(events, reply, request), line, stream=verdict.request.stream)
+
+    def _next_line(self, request: Request) -> Line:
+        with self._lock:
+            line = next(self._lines, None)
+            if line is None and self._added:
+                line = self._added.popleft()
+        return Status(400, "The emulator's script has no reply left") if line is None else line
 
     def _annotate(self, request: Request, verdict: Verdict) -> None:
         request.thinking = verdict.request.conversation.thinking_mode
@@ -177,16 +200,6 @@ class Emulator:
 
 def _shared_length(one: str, other: str) -> int:
     return bisect_left(range(len(one)), True, key=lambda end: not other.startswith(one[: end + 1]))
-
-
-def _in_order(script: Iterable[Line]) -> Callable[[Request], Line]:
-    lines, lock = iter([script] if isinstance(script, str) else script), threading.Lock()
-
-    def next_line(request: Request) -> Line:
-        with lock:
-            return next(lines, Status(400, "The emulator's script has no reply left"))
-
-    return next_line
 
 
 def _deliver(events: list[Json], line: Line, *, stream: bool) -> Outgoing:

@@ -20,6 +20,15 @@ def add_extras(events: list[Json], reply: Reply, request: Request) -> list[Json]
         closing["delta"]["stop_details"] = details
     if reply.title and request.body.get("title", {}).get("enabled"):
         closing["delta"]["title"] = reply.title
+    if request.thinking:
+        thoughts = [event.get("delta", {}).get("thinking", "") for event in middle]
+        closing["usage"]["output_tokens_details"] = {
+            "thinking_tokens": len(tokens("".join(thoughts)))
+        }
+    closing["usage"] |= reply.usage
+    start["message"]["usage"] |= {
+        name: count for name, count in reply.usage.items() if "input" in name
+    }
     if reply.web:
         closing["usage"]["server_tool_use"] = _counts(reply)
     if reply.web or not isinstance(reply.text, str):

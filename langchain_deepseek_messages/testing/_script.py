@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from langchain_core.messages import AIMessage
+
 
 @dataclass(frozen=True)
 class Call:
@@ -56,6 +58,8 @@ class Reply:
     """Sent if the request asks for a title."""
     signature: str | None = None
     """The thinking's signature. The default is the message id, as at DeepSeek."""
+    usage: Mapping[str, Any] = field(default_factory=dict)
+    """Counts to report in place of the emulator's own, under the service's names."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Status:
 class Cut:
     """A fault: the connection drops after this many events. Negative counts are from the end."""
 
-    reply: Reply | str = ""
+    reply: Reply | AIMessage | str = ""
     after: int = -1
 
 
@@ -81,7 +85,7 @@ class Cut:
 class Stall:
     """A fault: the reply pauses after this many events, sending only keep-alives, if those."""
 
-    reply: Reply | str = ""
+    reply: Reply | AIMessage | str = ""
     _: KW_ONLY
     seconds: float
     after: int = 0
@@ -92,12 +96,35 @@ class Stall:
 class OutputLimit:
     """A fault: `max_tokens` is reached after this many characters of the model's raw output."""
 
-    reply: Reply | str
+    reply: Reply | AIMessage | str
     characters: int
     """Negative counts are from the end."""
 
 
-Line = str | Reply | Status | Cut | Stall | OutputLimit
+Line = str | Reply | AIMessage | Status | Cut | Stall | OutputLimit
+
+
+def as_reply(line: str | Reply | AIMessage | Cut | Stall | OutputLimit) -> Reply:
+    said = line if isinstance(line, str | Reply | AIMessage) else line.reply
+    if not isinstance(said, AIMessage):
+        return Reply(said) if isinstance(said, str) else said
+    thoughts = [b.get("reasoning", "") for b in said.content_blocks if b["type"] == "reasoning"]
+    calls: list[Any] = [*said.tool_calls, *said.invalid_tool_calls]
+    return Reply(
+        str(said.text),
+        thinking="".join(thoughts),
+        calls=[Call(call["name"] or "", call["args"] or {}, call["id"]) for call in calls],
+        usage=_service_usage(said.usage_metadata) if said.usage_metadata else {},
+    )
+
+
+def _service_usage(usage: Mapping[str, Any]) -> dict[str, int]:
+    cached = usage.get("input_token_details", {}).get("cache_read", 0)
+    return {
+        "input_tokens": usage["input_tokens"] - cached,
+        "cache_read_input_tokens": cached,
+        "output_tokens": usage["output_tokens"],
+    }
 
 
 @dataclass

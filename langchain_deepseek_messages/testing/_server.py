@@ -16,8 +16,8 @@ from ._wire import Outgoing, error_response
 class Server:
     """A running loopback server. Get one from `Emulator.serve`, in a `with` statement."""
 
-    def __init__(self, respond: Callable[[httpx.Request], Outgoing]) -> None:
-        self._http = _HttpServer(respond)
+    def __init__(self, respond: Callable[[httpx.Request], Outgoing], port: int = 0) -> None:
+        self._http = _HttpServer(respond, port)
         self._thread = threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True)
         self._thread.start()
 
@@ -54,8 +54,8 @@ class Server:
 class _HttpServer(ThreadingHTTPServer):
     request_queue_size = 4096
 
-    def __init__(self, respond: Callable[[httpx.Request], Outgoing]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, respond: Callable[[httpx.Request], Outgoing], port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.respond = respond
         self.accepted = 0
         self.open_sockets: set[socket.socket] = set()

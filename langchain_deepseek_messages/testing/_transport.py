@@ -23,6 +23,8 @@ class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def _response(self, request: httpx.Request) -> httpx.Response:
         outgoing = self._respond(request)
+        # httpx logs this URL next, and must not seem to have called DeepSeek.
+        request.url = request.url.copy_with(scheme="http", host="emulator.invalid", port=None)
         body = _Body(outgoing, request.extensions.get("timeout", {}).get("read"))
         return httpx.Response(outgoing.status, headers=outgoing.headers, stream=body)
 

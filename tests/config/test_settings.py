@@ -308,3 +308,23 @@ def test_a_bound_key_is_sent_but_not_shown():
     bound.invoke("Go")
     assert emulator.requests[0].headers["x-api-key"] == KEY
     assert KEY not in repr(bound) + dumps(bound)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"auth_token": f"{KEY}\n"},
+        {"anthropic_auth_token": lambda: KEY},
+        {"default_headers": {"Authorization": f"Bearer {KEY}"}},
+    ],
+)
+def test_a_bearer_token_needs_no_key(settings):
+    headers = http_request(api_key=None, **settings).headers
+    assert (headers["authorization"], headers.get("x-api-key")) == (f"Bearer {KEY}", None)
+
+
+def test_a_token_is_secret_and_keeps_the_environments_key_at_home(monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "for-deepseek")
+    assert "x-api-key" not in http_request(api_key=None, auth_token=KEY).headers
+    model = ChatDeepSeekMessages(auth_token=KEY)
+    assert KEY not in f"{model!r} {dumps(model)} {model.bind(auth_token=KEY)!r}"

@@ -33,22 +33,18 @@ TEXT_OPENS = text(0)[0]
 @pytest.mark.parametrize(
     "events",
     [
-        HELLO[1:],
-        [start(), *HELLO],
-        [start(), *text(1, "x"), *end()],
-        [start(), *text(0, "x"), *text(0, "x"), *end()],
-        [start(), TEXT_OPENS, text(1)[0]],
-        [start(), TEXT_OPENS, delta(1, "text_delta", text="x")],
+        [*HELLO[:3], *HELLO],
+        [start(), TEXT_OPENS, text(1)[0], delta(0, "text_delta", text="x")],
+        [start(), *tool_use(0, "a")[:1], delta(1, "input_json_delta", partial_json="{}")],
+        [start(), TEXT_OPENS, delta(0, "input_json_delta", partial_json="{}")],
         [start(), TEXT_OPENS, delta("0", "text_delta", text="x")],
         [start(), TEXT_OPENS, delta(False, "text_delta", text="x")],
         [start(), TEXT_OPENS, delta(0, "text_delta", text=5)],
-        [start(), TEXT_OPENS, delta(0, "thinking_delta", thinking="x")],
-        [start(), TEXT_OPENS, delta(0, "signature_delta", signature="x")],
-        [start(), *text(0, "x"), delta(0, "text_delta", text="x")],
+        [start(), *text(0, "x"), end()[0], delta(0, "text_delta", text="x")],
         [start(), TEXT_OPENS, *end()],
         [start(), *text(0, "x"), end()[1]],
         [start(), end()[0], *text(0, "x")],
-        [start(), *tool_use(0, ""), *end()],
+        [start(), *tool_use(0, "a", name=""), *end()],
         [start(output_tokens="5")],
         [start(server_tool_use=5)],
         [start(), [1]],
@@ -92,7 +88,7 @@ def test_an_unknown_block_is_left_out_with_a_warning():
 
 
 def test_a_close_at_any_byte_is_a_closed_stream():
-    body = sse([start(), *text(0, "你好"), *end()]).replace(b"\\u4f60", "你".encode())
+    body = sse([start(), *text(0, "你好"), end()[0]]).replace(b"\\u4f60", "你".encode())
     for length in range(len(body) - 2):
         with pytest.raises(errors.StreamClosedError):
             mocked(lambda _, n=length: streamed([body[:n]])).invoke("Go")

@@ -3,7 +3,7 @@ import pytest
 
 from langchain_deepseek_messages import errors
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
-from tests.support import get_weather
+from tests.support import calling, get_weather
 
 TOOLS = [{"name": "a", "input_schema": {"type": "object"}}]
 USER = {"role": "user", "content": "Go"}
@@ -79,3 +79,31 @@ def test_a_turn_that_is_sent_back_is_a_cache_hit(model):
 def test_the_context_window():
     with pytest.raises(errors.ContextWindowExceededError):
         Emulator(["Hi"], context_window=100).chat_model(max_tokens=10).invoke("word " * 100)
+
+
+def test_a_line_may_be_a_message_and_usage_may_be_scripted():
+    usage = {"input_tokens": 90, "output_tokens": 9, "total_tokens": 99}
+    said = calling(
+        "a", text="Hi", additional_kwargs={"reasoning_content": "Hmm."}, usage_metadata=usage
+    )
+    script = [said, Reply("Hi", usage={"cache_read_input_tokens": 7})]
+    model = Emulator(script).chat_model().bind_tools([get_weather])
+    first, second = model.invoke("Go"), model.invoke("Go")
+    assert (first.text, first.tool_calls) == ("Hi", said.tool_calls)
+    assert first.usage_metadata["total_tokens"] == 99
+    assert first.usage_metadata["output_token_details"] == {"reasoning": 1}
+    assert second.usage_metadata["input_token_details"]["cache_read"] == 7
+
+
+def test_httpx_does_not_log_a_call_to_deepseek(caplog):
+    caplog.set_level("INFO", "httpx")
+    Emulator(["Hi"]).chat_model().invoke("Go")
+    assert "emulator.invalid" in caplog.text
+    assert "deepseek.com" not in caplog.text
+
+
+def test_it_serves_on_a_given_port():
+    with Emulator([]).serve() as first:
+        url = first.base_url
+    with Emulator([]).serve(port=httpx.URL(url).port) as second:
+        assert second.base_url == url

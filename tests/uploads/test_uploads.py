@@ -279,3 +279,12 @@ async def test_uploads_are_parallel_but_bounded_and_cancellation_stops_them(emul
     await until(lambda: asyncio.all_tasks() == before)
     assert call.cancelled()
     assert (len(emulator.files.requests), emulator.requests) == (4, [])
+
+
+def test_a_files_route_that_answers_500_is_remembered():
+    emulator = Emulator(lambda request: "Seen.")
+    emulator.files.faults = [Status(500)] * 3
+    with pytest.warns(AttachmentWarning, match="HTTP 500"):
+        emulator.chat_model().invoke(showing(1))
+    emulator.chat_model().invoke(showing(2))
+    assert len(emulator.files.requests) == 1

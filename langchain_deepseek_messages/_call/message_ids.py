@@ -1,0 +1,30 @@
+"""Keeps message ids apart where a host gives every reply the same one.
+
+LangGraph would take each such reply for an edit of the last, and overwrite it.
+"""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage
+
+from .._config.call_config import CallConfig
+from .._support.log import logger
+from .._support.recent import Recent
+
+_RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search can be short
+
+_seen = Recent[bool](1000)
+
+
+def unless_repeated(
+    reply_id: str, config: CallConfig, history: Sequence[BaseMessage]
+) -> str | None:
+    """Return the host's id for a message, or None to have LangChain make one."""
+    recent = history[-_RECENT_MESSAGES:]
+    is_repeated = any(reply_id in (m.id, m.response_metadata.get("id")) for m in recent)
+    if not config.is_official:  # a graph's node need not pass its earlier replies on
+        is_repeated = is_repeated or bool(_seen.get((config.root, reply_id)))
+        _seen.put((config.root, reply_id), True)
+    if is_repeated and reply_id:
+        logger.info("Tolerated in the stream: a repeated message id")
+    return None if is_repeated else reply_id or None

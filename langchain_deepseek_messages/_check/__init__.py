@@ -1,0 +1,1 @@
+"""The `check` command, which finds out what an endpoint supports."""
