@@ -1,5 +1,6 @@
 """The README, the docs and the examples, run as a reader would run them."""
 
+import logging
 import re
 import runpy
 from pathlib import Path
@@ -51,13 +52,15 @@ def test_an_example(example, monkeypatch, capsys, tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(snippets(page))], ids=lambda path: path.stem
 )
-def test_the_snippets_of_a_page(page, serve, monkeypatch, tmp_path):
+def test_the_snippets_of_a_page(page, serve, monkeypatch, tmp_path, caplog):
     served = serve(by_rule)
     monkeypatch.setenv("DEEPSEEK_MESSAGES_BASE_URL", served.server.base_url)
     monkeypatch.setenv("DEEPSEEK_API_KEY", f"key-for-{page.stem}")
     monkeypatch.chdir(tmp_path)
     Path("photo.png").write_bytes(picture())
 
+    monkeypatch.setattr("logging.basicConfig", lambda: None)
+    caplog.set_level(logging.NOTSET, "langchain_deepseek_messages")  # and restores it afterwards
     names = {"__name__": "__main__"}
     for snippet in snippets(page):
         exec(compile(snippet, page, "exec"), names)

@@ -328,3 +328,11 @@ def test_a_token_is_secret_and_keeps_the_environments_key_at_home(monkeypatch):
     assert "x-api-key" not in http_request(api_key=None, auth_token=KEY).headers
     model = ChatDeepSeekMessages(auth_token=KEY)
     assert KEY not in f"{model!r} {dumps(model)} {model.bind(auth_token=KEY)!r}"
+
+
+def test_langchain_still_drops_the_config_after_bind_tools():
+    """The manual warns of this. If the test fails, that warning can go."""
+    emulator = Emulator(["Hi"])
+    model = emulator.chat_model().configurable_fields(temperature=ConfigurableField("heat"))
+    model.bind_tools([get_weather]).invoke("Go", {"configurable": {"heat": 0.5}})
+    assert "temperature" not in emulator.requests[0].body
