@@ -32,6 +32,7 @@ class BlockReader:
         self._reply = reply
         self._closed: dict[int | None, _Block] = {}
         self._latest_prose: dict[type, TextPart | ThinkingPart] = {}
+        self._stopped_calls: list[ToolCallPart] = []
         self._starts = 0
 
     @property
@@ -57,6 +58,7 @@ class BlockReader:
             self._close(index)
         self._starts += 1
         self.open[index] = self._open_block(wire)
+        self._move_on(wire)
         return None
 
     def delta(self, event: Json) -> bool:
@@ -81,12 +83,20 @@ class BlockReader:
 
     def stop(self, event: Json) -> None:
         index = optional(event, "index", int)
-        if index in self.open:
-            self._close(index)
-        elif index is None and len(self.open) == 1:
-            self._close(next(iter(self.open)))
-        else:
+        if index is None and len(self.open) == 1:
+            index = next(iter(self.open))
+        if index not in self.open:
             self._reply.tolerate("a stop for a block that is not open")
+            return
+        if isinstance(block := self.open[index], ToolCallPart):
+            self._stopped_calls.append(block)
+        self._close(index)
+
+    def _move_on(self, started: Json) -> None:
+        """Note that a block follows the stopped calls. Parts and closes that we infer never do."""
+        for call in self._stopped_calls:
+            call.has_moved_on = call.id != started.get("id")
+        self._stopped_calls.clear()
 
     def _stray_block(self, index: int | None) -> _Block | None:
         """Return the block that a delta with no open index can only mean, if there is one."""
@@ -123,6 +133,8 @@ class BlockReader:
             block.citations.append(required(delta, "citation", dict))
         else:
             self._reply.tolerate("a delta of an unknown or misplaced kind")
+            if isinstance(block, ToolCallPart) and delta.get("partial_json"):
+                block.has_unread_arguments = True
             return False
         return True
 

@@ -42,8 +42,10 @@ class ToolCallPart(_Part):
     """Whether a corrected call has taken its place."""
     has_stray_text: bool = False
     """Whether text came inside it, which may have been meant as its arguments."""
-    parts_at_close: int | None = None
-    """How many parts the reply had when this one closed."""
+    has_unread_arguments: bool = False
+    """Whether some of its arguments came in a delta of an unknown type."""
+    has_moved_on: bool = False
+    """Whether the stream itself stopped this block, and then started another."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -161,9 +161,7 @@ class ModelReply:
             self.listener.grew(self._filtered, text)
 
     def close(self, part: Part) -> None:
-        if isinstance(part, ToolCallPart):
-            part.parts_at_close = len(self.parts)
-        elif not self._markup.has_found_markup:
+        if not (isinstance(part, ToolCallPart) or self._markup.has_found_markup):
             self.release_text()
         self.listener.closed(part)
 
@@ -181,10 +179,9 @@ class ModelReply:
     def _judge(self, call: ToolCallPart) -> None:
         ended_well = self.stop_reason in _WHOLE_CALLS
         # No fragments means no arguments only if the model ended well or moved on.
-        moved_on = call.parts_at_close not in (None, len(self.parts))
-        takes_none = (ended_well or moved_on) and not call.has_stray_text
+        takes_none = (ended_well or call.has_moved_on) and not call.has_stray_text
         arguments = parse_arguments(call.text or ("{}" if takes_none else ""))
-        if arguments is None:
+        if arguments is None or call.has_unread_arguments:
             call.error = call.error or (MALFORMED if ended_well else CUT)
         else:
             call.arguments = arguments

@@ -30,6 +30,21 @@ def update_usage(usage: Json, report: Json) -> None:
             _update_count(usage.setdefault(group, {}), name, value)
 
 
+def keep_larger_usage(usage: Json, report: Json) -> None:
+    """Keep the larger value of each count, since a repeated start may hold only zeros."""
+    reported: Json = {}
+    update_usage(reported, report)
+    _raise_counts(usage, reported)
+
+
+def _raise_counts(counts: Json, reported: Json) -> None:
+    for name, value in reported.items():
+        if isinstance(value, dict):
+            _raise_counts(counts.setdefault(name, {}), value)
+        else:
+            counts[name] = max(counts.get(name, 0), value)
+
+
 def note_usage_of_error(usage: Json, body: bytes) -> None:
     with suppress(ValueError, MalformedResponseError):
         match from_json(body):

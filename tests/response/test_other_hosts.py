@@ -23,6 +23,7 @@ from tests.support import (
     end,
     get_time,
     mocked,
+    opening,
     quietly,
     replaying,
     sse,
@@ -142,6 +143,51 @@ def test_text_inside_a_call_is_kept_and_leaves_an_empty_call_in_doubt():
             with quietly():
                 reply = route(replaying(events, max_corrections=0), "Go")
             assert (reply.text, bool(reply.tool_calls)) == ("{}", runs)
+
+
+OPEN_CALL = tool_use(0, "a")[0]
+
+
+def assert_no_call_runs(events):
+    for route in QUICK_ROUTES:
+        with quietly():
+            reply = route(replaying([start(), *events], max_corrections=0), "Go")
+        assert (reply.tool_calls, bool(reply.invalid_tool_calls)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        [closing(0), delta(1, "text_delta", text="\n")],
+        [opening(0, type="text", text=""), closing(0)],
+        [closing(0), OPEN_CALL, closing(0)],
+    ],
+)
+def test_untidiness_does_not_make_a_cut_call_whole(rest):
+    assert_no_call_runs([OPEN_CALL, *rest, *end("max_tokens")])
+
+
+@pytest.mark.parametrize("known", [[], ["{", "}"]])
+def test_arguments_in_an_unknown_delta_leave_the_call_in_doubt(known):
+    events = tool_use(0, "a", *known)
+    events.insert(len(events) // 2, delta(0, "tool_use_delta", partial_json='"city": "Oslo"'))
+    assert_no_call_runs([*events, *end("tool_use")])
+
+
+ANOTHER_START = {"type": "message_start", "message": {"id": "m2", "usage": {"input_tokens": 0}}}
+
+
+@pytest.mark.parametrize("block", [lambda n: text(n, "Hi"), lambda n: tool_use(n, f"c{n}", *CITY)])
+def test_another_message_after_blocks_is_malformed(block):
+    events = [start(), *block(0), ANOTHER_START, *block(1), *end()]
+    for route in QUICK_ROUTES:
+        with pytest.raises(errors.MalformedResponseError, match="starts over"):
+            route(replaying(events), "Go")
+
+
+def test_a_second_start_erases_no_usage():
+    events = [start(input_tokens=1000), ANOTHER_START, *text(0, "Hi"), *end()]
+    assert replaying(events).invoke("Go").usage_metadata["input_tokens"] == 1000
 
 
 @pytest.mark.parametrize("mode", ["values", "messages"])
