@@ -164,8 +164,15 @@ class Catalog:
             name=target,
             thinking=defaults.get("thinking", True),
             search=defaults.get("search", False),
-            **self._specs.get(_key(target), {}),
+            **self._spec(target, own["model"], name),
         )
+
+    def _spec(self, *names: str) -> ModelSpec:
+        """Merge what is declared under each of a model's names. The later name wins."""
+        merged: ModelSpec = {}
+        for name in names:
+            merged |= self._specs.get(_key(name), {})
+        return merged
 
     def _is_pinned(self, name: str) -> bool:
         alias = self._aliases.get(_key(name))

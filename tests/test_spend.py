@@ -143,3 +143,15 @@ def test_a_limit_needs_prices_and_a_number():
     assert (spend.total, spend.by_model["deepseek-flash"].cost) == (0, None)
     with pytest.raises(InvalidRequestError), track_spend(limit=float("nan")):
         pass
+
+
+@pytest.mark.parametrize("endpoint", [{}, GATEWAY])
+@pytest.mark.parametrize("name", ["deepseek-chat", "mine"])
+def test_prices_declared_under_an_alias_win(name, endpoint):
+    models = {
+        "deepseek-chat": {"prices": {"input": 5, "cache_read": 0, "output": 2}},
+        "deepseek-flash": {"prices": {"input": 1, "cache_read": 1, "output": 1}},
+    }
+    with track_spend(limit=10):
+        priced = cost(model=name, models=models, aliases={"mine": "deepseek-chat"}, **endpoint)
+    assert priced["total"] == pytest.approx(7)
