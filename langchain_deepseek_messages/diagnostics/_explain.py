@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 
 from .._request.fingerprint import read_fingerprint
 from .._request.roles import standardize, to_message
+from .._wire.json import Json
 from ..catalog import Catalog
 from ._causes import NOTHING_OF_OURS, causes
 from ._report import ReplyRow, ThreadReport
@@ -23,7 +24,7 @@ def explain_thread(messages: Iterable[Any]) -> ThreadReport:
 
     Replies of older releases and of other providers get the columns that can be known.
     """
-    thread = [to_message(item, position) for position, item in enumerate(messages)]
+    thread = [_read_saved(item, position) for position, item in enumerate(messages)]
     starts = _turn_starts(thread)
     rows: list[ReplyRow] = []
     previous: AIMessage | None = None
@@ -35,12 +36,40 @@ def explain_thread(messages: Iterable[Any]) -> ThreadReport:
     return ThreadReport(tuple(rows))
 
 
+def _read_saved(item: Any, position: int) -> BaseMessage:
+    """Read a message with its usage, which a request has no need to keep."""
+    match item:
+        case {"type": str(), "data": {"content": _} as fields}:  # from `messages_to_dict`
+            item = {"type": item["type"], **fields}
+    if isinstance(item, dict) and item.get("type") == "AIMessageChunk":
+        item = {**item, "type": "ai"}
+    message = to_message(item, position)
+    if isinstance(item, dict) and isinstance(message, AIMessage):
+        message.usage_metadata = _saved_usage(item)
+    return message
+
+
+def _saved_usage(fields: Json) -> UsageMetadata | None:
+    try:
+        return AIMessage("", usage_metadata=fields.get("usage_metadata")).usage_metadata
+    except ValueError:
+        return None
+
+
+def _known_cost(metadata: Json) -> Json:
+    """Return the cost if it has our shape. Other providers use the same key in their own ways."""
+    match metadata.get("cost"):
+        case {"total": int() | float() as total, "currency": str(currency)}:
+            return {"total": total, "currency": currency}
+    return {}
+
+
 def _row(number: int, position: int, reply: AIMessage) -> ReplyRow:
     metadata = reply.response_metadata
     usage: Any = reply.usage_metadata or {}
     fingerprint: Any = read_fingerprint(metadata) or {}
     model = str(metadata.get("model_name") or metadata.get("model") or "") or None
-    cost = metadata["cost"] if isinstance(metadata.get("cost"), dict) else {}
+    cost = _known_cost(metadata)
     window = fingerprint.get("context_window") or Catalog().resolve(model or "?").context_window
     used = _request_tokens(reply)[0] + usage.get("output_tokens", 0)
     return ReplyRow(

@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_to_dict
 
 from langchain_deepseek_messages.diagnostics import explain_thread
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
-from tests.support import get_time, get_weather
+from tests.support import add_up, get_time, get_weather
 
 RULES = SystemMessage("Be brief. " * 50)
 EDITED_TOOL = {"name": "get_time", "description": "Get the hour."}
@@ -108,3 +108,19 @@ def test_other_replies_get_what_can_be_known_and_their_text_is_escaped():
     assert (len(str(report).splitlines()), "\x1b" in str(report)) == (4, False)
     assert "<b>" not in report._repr_html_()
     assert report._repr_html_().count("<tr>") == 4
+
+
+@pytest.mark.parametrize("save", [messages_to_dict, lambda all_: [m.model_dump() for m in all_]])
+def test_a_thread_saved_as_json_gives_the_same_report(save):
+    messages, _ = thread(edit=3)
+    messages.append(HumanMessage("On"))
+    messages.append(add_up(list(Emulator(respond).chat_model().stream(messages))))
+    assert explain_thread(json.loads(json.dumps(save(messages)))) == explain_thread(messages)
+
+
+@pytest.mark.parametrize("cost", [{"total": "0.1"}, {"total": [1], "currency": "USD"}])
+def test_a_cost_or_usage_of_another_shape_is_unknown(cost):
+    reply = {"role": "ai", "response_metadata": {"cost": cost}, "usage_metadata": {"tokens": 1}}
+    report = explain_thread([reply])
+    assert (report[0].cost, report[0].input_tokens) == (None, None)
+    assert len(str(report).splitlines()) == 2
