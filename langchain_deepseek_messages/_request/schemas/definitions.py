@@ -11,17 +11,14 @@ from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
 from ..._wire.json import Json
+from .misplaced import SCHEMA_KEYWORDS, check_no_stray_parameters, check_no_stray_schema
 from .references import can_inline, follow_pointer, has_references
 from .typed_dicts import as_model
 
 MAX_DEPTH = 100  # DeepSeek's parser stops at 128 levels of the whole request
 MAX_NODES = 500_000
 
-_SCHEMA_KEYS = ("input_schema", "parameters", "inputSchema")
-_OUTPUT_KEYS = frozenset({"outputSchema", "output_schema", "response", "returns"})
-_SCHEMA_KEYWORDS = frozenset(
-    {"$ref", "additionalProperties", "allOf", "anyOf", "enum", "items", "oneOf", "properties"}
-)
+SCHEMA_KEYS = ("input_schema", "parameters", "inputSchema")
 _TABLES = ("$defs", "definitions")
 
 
@@ -75,26 +72,29 @@ def check_size(value: object) -> None:
 def _from_dict(tool: Json) -> Definition:
     match tool:
         case {"function": dict(function)} | {"toolSpec": dict(function)}:
-            return _from_dict(function)
-    schema = next(filter(None, map(tool.get, _SCHEMA_KEYS)), None)
-    match schema:
-        case {"json": dict(inner), **others} if not others:  # Bedrock's spelling
-            schema = inner
+            inner = _from_dict(function)
+            beside = {key: value for key, value in tool.items() if value is not function}
+            return inner._replace(schema=inner.schema or _schema_under_key(beside))
     name_key = "name" if "name" in tool else "title"
-    if schema is None and (name_key == "title" or tool.keys() & _SCHEMA_KEYWORDS):
+    is_schema = name_key == "title" or tool.keys() & SCHEMA_KEYWORDS
+    if is_schema and not any(map(tool.get, SCHEMA_KEYS)):
         schema = {key: value for key, value in tool.items() if key not in (name_key, "description")}
-    elif schema is None:
-        _check_no_stray_schema(tool)
-    return Definition(tool.get(name_key), tool.get("description"), schema or {})
+        check_no_stray_parameters(schema)
+    else:
+        schema = _schema_under_key(tool)
+    return Definition(tool.get(name_key), tool.get("description"), schema)
 
 
-def _check_no_stray_schema(tool: Json) -> None:
-    for key, value in tool.items():
-        is_schema = isinstance(value, dict) and (
-            value.keys() & _SCHEMA_KEYWORDS or value.get("type") == "object"
-        )
-        if (is_schema or is_basemodel_subclass(value)) and key not in _OUTPUT_KEYS:
-            raise ValueError(f"its schema is under {key!r}. Put it under 'input_schema'")
+def _schema_under_key(tool: Json) -> Any:
+    schema = next(filter(None, map(tool.get, SCHEMA_KEYS)), None)
+    match schema:
+        case None:
+            check_no_stray_schema(tool)
+        case {"json": dict(inner), **others} if not others:
+            schema = inner  # Bedrock's spelling
+    if isinstance(schema, dict):
+        check_no_stray_parameters(schema)
+    return schema or {}
 
 
 def _from_langchain_tool(tool: BaseTool) -> Definition:

@@ -26,6 +26,9 @@ TYPE_NAMES = {name: name for name in _TYPES} | {
 }
 
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_NOTHING_TO_REPEAT = re.compile(r"(?:^|\|)[*+?]|\(\+|\(\?:[*+?]")
+_CHARACTER = r"\\[pPxu]\{[^}]*\}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|."
+_CLASS_MEMBER = re.compile(rf"({_CHARACTER})(?:-(?!-)({_CHARACTER}))?", re.DOTALL)
 
 
 def is_plausible_pattern(pattern: object) -> bool:
@@ -33,7 +36,15 @@ def is_plausible_pattern(pattern: object) -> bool:
     if not isinstance(pattern, str):
         return False
     bare = _ESCAPE_OR_CLASS.sub("x", pattern)
-    return bare.count("(") == bare.count(")") and "[" not in bare and not bare.startswith("*")
+    if bare.count("(") != bare.count(")") or "[" in bare or _NOTHING_TO_REPEAT.search(bare):
+        return False
+    return not any(map(_has_reversed_range, _ESCAPE_OR_CLASS.findall(pattern)))
+
+
+def _has_reversed_range(part: str) -> bool:
+    """Spot `[z-a]`. An end that is an escape is left for the service to judge."""
+    members = _CLASS_MEMBER.findall(part[1:-1].removeprefix("^")) if part[0] == "[" else []
+    return any(len(low) == len(high) == 1 and low > high for low, high in members)
 
 
 def _is_number(value: object) -> bool:
@@ -61,7 +72,7 @@ ACCEPTS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("deprecated", "readOnly", "uniqueItems", "writeOnly"), _is(bool)),
     **dict.fromkeys(("enum", "examples"), _is(list, tuple)),
     **dict.fromkeys(("$anchor", "$dynamicAnchor"), _matches(r"[A-Za-z_][-\w.]*")),
-    **dict.fromkeys((*NAMED_SUBSCHEMAS, "dependentRequired"), _is(dict)),
+    **dict.fromkeys((*NAMED_SUBSCHEMAS, "dependencies", "dependentRequired"), _is(dict)),
     **dict.fromkeys(
         LISTED_SUBSCHEMAS, lambda value: isinstance(value, list | tuple) and bool(value)
     ),

@@ -75,6 +75,11 @@ class RepairedSchema:
             return list(self._copy_each(dict(enumerate(value)), source, place).values())
         if keyword in NAMED_SUBSCHEMAS:
             return self._copy_each(value, source, place, patterns=keyword == "patternProperties")
+        if keyword in ("dependencies", "dependentRequired"):
+            return {
+                name: self._dependency(keyword, item, (*source, str(name)), (*place, str(name)))
+                for name, item in value.items()
+            }
         if keyword == "type":
             return self._type(value, source)
         if keyword == "required":
@@ -91,6 +96,15 @@ class RepairedSchema:
             else:
                 copies[name] = self._copy(item, (*source, str(name)), (*place, str(name)))
         return copies
+
+    def _dependency(self, keyword: str, value: object, source: Path, place: Path) -> Any:
+        """Copy a list of names, or the subschema that `dependencies` may have instead."""
+        if keyword == "dependencies" and not isinstance(value, str | list | tuple):
+            return self._copy(value, source, place)
+        names = [name for name in as_list(value) if isinstance(name, str)]
+        if isinstance(value, str) or names != as_list(value):
+            self.faults.append(pointer(source))
+        return list(dict.fromkeys(names))
 
     def _type(self, value: object, source: Path) -> object:
         given = [str(kind).lower() for kind in as_list(value)]  # Gemini's schemas say "STRING"
