@@ -6,13 +6,14 @@ from typing import Any
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, RootModel
 
-from .._request.schemas.definitions import check_size
+from .._request.schemas.definitions import SCHEMA_KEYS, check_size
 from .._request.schemas.references import follow_pointer
 from .._request.tools import describes_object, normalize_tool, repair_schema
 from .._support.forking import importing
 from .._wire.json import Json, encode
 from ..errors import InvalidRequestError
-from .near_misses import decoded, unwrapped
+from .near_misses import Unwrapper, decoded
+from .spellings import other_spellings
 
 _DEFAULT_NAME = "answer"
 _DEFAULT_DESCRIPTION = "Give the final answer, as the arguments of this call."
@@ -35,6 +36,7 @@ class Target:
         self.tool = normalize_tool(definition, "The schema")
         self.traced = _as_traced(self.tool)
         self.tool.setdefault("description", _DEFAULT_DESCRIPTION)
+        self._unwrapper = Unwrapper(self.tool, other_spellings(self._class))
 
     @property
     def name(self) -> str:
@@ -60,9 +62,9 @@ class Target:
                 schema = inner | {"title": name, "description": named.get("description")}
             case {"type": "json_schema", "schema": dict(inner)} | {"schema": dict(inner)}:
                 schema = inner
-            case {"name": str(name), "type": kind} if (
-                kind not in ("function", "custom") and "input_schema" not in schema
-            ):
+            case _ if any(map(schema.get, SCHEMA_KEYS)):  # a tool definition
+                return {"title": _DEFAULT_NAME} | schema
+            case {"name": str(name), "type": kind} if kind not in ("function", "custom"):
                 schema = {k: v for k, v in schema.items() if k != "name"} | {"title": name}
             case {"function": _} | {"toolSpec": _} | {"name": str()}:
                 return schema
@@ -75,12 +77,12 @@ class Target:
 
     def parse(self, arguments: Json) -> tuple[Any, Any]:
         """Return the caller's value and its JSON form, or raise what the validator raises."""
-        arguments = unwrapped(arguments, self.tool)
+        arguments = self._unwrapper.unwrapped(arguments)
         try:
             return self._validated(arguments), self._unwrap(arguments)
         except ValueError:
             schema = self.tool["input_schema"]
-            mended = decoded(arguments, [schema], schema)
+            mended = self._unwrapper.unwrapped(decoded(arguments, [schema], schema))
             if mended == arguments:
                 raise
         return self._validated(mended), self._unwrap(mended)
@@ -89,7 +91,7 @@ class Target:
         """Return a partial value, or None while there is nothing to show."""
         try:
             if self._class is None:
-                return self._unwrap(unwrapped(arguments, self.tool)) or None
+                return self._unwrap(self._unwrapper.unwrapped(arguments)) or None
             return self.parse(arguments)[0]
         except Exception:  # a validator may raise anything at half a value
             return None

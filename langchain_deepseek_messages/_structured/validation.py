@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
@@ -29,6 +30,12 @@ def _lenient(check: Any) -> _Keyword:
     return lenient
 
 
+def _multiple_of(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
+    """Divide the numbers as they are written. As floats, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(rule)):
+        yield ValidationError(f"{value!r} is not a multiple of {rule}")
+
+
 def _unique_items(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
     """Check in linear time. jsonschema compares every pair of objects."""
     if rule and isinstance(value, list) and len(set(map(_frozen, value))) < len(value):
@@ -48,6 +55,7 @@ def _frozen(value: Any) -> Hashable:
 _KEYWORDS = {
     **Draft202012Validator.VALIDATORS,
     "dependencies": Draft7Validator.VALIDATORS["dependencies"],
+    "multipleOf": _multiple_of,
     "uniqueItems": _unique_items,
 }
 _Validator = validators.extend(  # type: ignore[no-untyped-call]

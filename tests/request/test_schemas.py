@@ -34,17 +34,45 @@ def answer(schema, arguments):
         McpTool(name="a", input_schema=CITY),
         {"toolSpec": {"name": "a", "inputSchema": {"json": CITY}}},
         {"name": "a", **CITY},
+        {"name": "a", "type": "object", "parameters": CITY},
+        {"name": "a", "type": "object", "inputSchema": CITY},
+        {"title": "a", "input_schema": CITY},
+        {"type": "function", "function": {"name": "a"}, "parameters": CITY},
     ],
 )
 def test_other_spellings_keep_their_parameters(given):
     assert schema_of(given) == CITY
     assert answer(given, {"city": "Oslo"}) == {"city": "Oslo"}
+    with pytest.raises(ValueError, match="'city' is a required"):
+        answer(given, {})
 
 
 @pytest.mark.parametrize("key", ["schema", "args_schema", "parametersJsonSchema"])
 def test_a_schema_under_an_unknown_key_is_an_error(key):
     with pytest.raises(InvalidRequestError, match=key):
         schema_of({"name": "a", key: CITY})
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"args": CITY["properties"]}, "under 'args'"),
+        ({"parameter_definitions": {"city": {"type": "str"}}}, "under 'parameter_definitions'"),
+        ({"schema": json.dumps(CITY)}, "under 'schema'"),
+        ({"parameters": CITY["properties"]}, "no 'properties', and 'city'"),
+        ({"inputSchema": {"jsonSchema": CITY}}, "no 'properties', and 'jsonSchema'"),
+    ],
+)
+def test_misplaced_parameters_are_an_error(fields, cause):
+    with pytest.raises(InvalidRequestError, match=cause):
+        schema_of({"name": "a", **fields})
+
+
+def test_a_tool_may_have_no_parameters():
+    notes = {"cache_control": {"type": "ephemeral"}, "metadata": {"a": INTEGER}, "returns": CITY}
+    assert schema_of({"name": "a", **notes}) == {"type": "object", "properties": {}}
+    schema = {"type": "object", "title": "List", "propertyNames": {"type": "string"}, "x-a": CITY}
+    assert schema_of({"name": "a", "parameters": schema}) == {**schema, "properties": {}}
 
 
 class Node(BaseModel):
@@ -174,6 +202,10 @@ def test_a_root_that_may_be_null():
         ("string", {"type": "string"}),
         ("The city.", {"description": "The city."}),
         (5, {}),
+        ({"pattern": "[z-a]"}, {}),
+        ({"pattern": "+a"}, {}),
+        ({"dependentRequired": {"a": "b"}}, {"dependentRequired": {"a": ["b"]}}),
+        ({"dependencies": {"a": {"type": "any"}}}, {"dependencies": {"a": {}}}),
         ({"enum": "a", "minimum": "1", "anyOf": [], "pattern": "(", "properties": []}, {}),
         ({"patternProperties": {"(": {}}, "title": 5}, {"patternProperties": {}}),
     ],
@@ -182,6 +214,18 @@ def test_an_invalid_property_is_repaired_with_a_warning(given, repaired):
     with pytest.warns(SettingsWarning, match="'search'.*#/properties/a"):
         schema = schema_of({"name": "search", "parameters": {"properties": {"a": given}}})
     assert schema["properties"] == {"a": repaired}
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        *({"pattern": each} for each in ("[a-z0-9-]", "[^-!]", r"[\x00-9]", r"(?:\+|a)+?")),
+        {"dependencies": {"a": ["b"], "b": CITY}, "dependentRequired": {"a": ["b"]}},
+    ],
+)
+def test_a_valid_keyword_is_not_repaired(rules):
+    schema = {"type": "object", "properties": {"a": rules}}
+    assert schema_of({"name": "a", "parameters": schema}) == schema
 
 
 def test_a_circular_dict_is_a_clear_error():

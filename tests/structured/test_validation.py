@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from langchain_deepseek_messages.errors import ReplyWarning, StructuredOutputError, ToolChoiceError
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
@@ -80,6 +80,8 @@ def test_we_agree_with_jsonschema(rules, shared, kind, value, at_root):
     ("rules", "good", "bad"),
     [
         ({"not": {"multipleOf": 2}}, 3, 4),
+        ({"multipleOf": 0.01}, 19.99, 19.995),
+        ({"multipleOf": 0.01}, 0.07, 1e-7),
         ({"uniqueItems": True}, [1, True, [1], [True]], [{"a": 1}, {"a": 1.0}]),
         ({"if": {"minimum": 5}, "then": {"multipleOf": 5}}, 3, 6),
         ({"type": "integer", "nullable": True}, None, "a"),
@@ -106,6 +108,9 @@ class Person(BaseModel):
         ({"arguments": {"name": "Ann"}}, {"name": "Ann"}),
         ({"name": "Person", "arguments": {"name": "Ann"}}, {"name": "Ann"}),
         ({"input": '{"name": "Ann"}'}, {"name": "Ann"}),
+        ({"Person": {"name": "Ann"}}, {"name": "Ann"}),
+        ({"properties": {"name": "Ann"}}, {"name": "Ann"}),
+        ({"name": "Person", "arguments": {}}, {}),
         ({"tags": '["a"]', "note": '["a"]'}, {"tags": ["a"], "note": '["a"]'}),
     ],
 )
@@ -122,6 +127,44 @@ def test_a_miss_with_no_single_reading_is_invalid(arguments):
 def test_a_field_that_is_really_called_input_stays():
     schema = {"properties": {"input": {"type": "object"}, "name": {"type": "string"}}}
     assert ask(schema, {"input": {"name": "Ann"}}) == {"input": {"name": "Ann"}}
+
+
+def test_a_whole_call_with_cut_arguments_is_invalid():
+    with pytest.raises(StructuredOutputError, match="no field 'arguments'"):
+        ask(Person, {"name": "Person", "arguments": '{"name": "An'})
+
+
+class Team(BaseModel):
+    lead: Person | None = None
+    members: list[Person] = []
+    free: Person | dict = {}
+
+
+def test_a_nested_object_is_unwrapped():
+    wrapped, ann = {"arguments": {"name": "Ann"}}, Person(name="Ann")
+    assert ask(Team, {"lead": wrapped, "members": [wrapped]}) == Team(lead=ann, members=[ann])
+    assert ask(Team.model_json_schema(), {"free": wrapped}) == {"free": wrapped}
+
+
+class OpenPerson(Person, extra="allow"):
+    pass
+
+
+def test_an_open_schema_loses_only_a_bare_wrapper():
+    assert ask(OpenPerson, {"arguments": {"name": "Ann"}}) == OpenPerson(name="Ann")
+    for right in {"input": "Hi"}, {"input": {"a": 1}}, {"name": "Ann", "input": {"name": "Bo"}}:
+        assert ask(OpenPerson.model_json_schema(), right) == right
+
+
+def test_a_field_may_come_under_its_own_name_instead_of_its_alias():
+    class Step(BaseModel, populate_by_name=True):
+        input: str = Field(alias="Input")
+
+    class Plan(BaseModel):
+        steps: list[Step] = []
+
+    assert ask(Step, {"input": "hello"}).input == "hello"
+    assert ask(Plan, {"input": {"steps": [{"input": "hello"}]}}).steps[0].input == "hello"
 
 
 def test_two_answers_warn():

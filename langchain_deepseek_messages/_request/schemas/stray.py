@@ -1,28 +1,61 @@
 """Spots arguments that a model has put under a key which the tool does not have."""
 
+from collections.abc import Mapping
+
 from ..._wire.json import Json, parse_arguments
 from .references import alternatives
 
-_WRAPPERS = ("arguments", "input", "parameters", "args")
+_CALL_KEYS = ("arguments", "input", "parameters", "args")
+_EMPTY: tuple[object, ...] = (None, "", {}, "{}")
+
+Spellings = Mapping[str, set[str]]
+"""For a property, the keys that can stand for it."""
 
 
 def stray_key(arguments: Json, schema: Json) -> str | None:
     """Return the key under which the real arguments are. The tool would run on its defaults."""
-    keys = [key for key in _WRAPPERS if arguments.get(key) not in (None, "", {}, "{}")]
-    if not keys:
+    return stray_key_among(arguments, list(alternatives(schema, schema)), "", {})
+
+
+def stray_key_among(value: Json, shapes: list[Json], name: str, spellings: Spellings) -> str | None:
+    """Do so for an object that may have any of these shapes, in a call to the tool `name`."""
+    suspects = [key for key in (*_CALL_KEYS, "properties", name) if key and key in value]
+    if not suspects or any(map(_describes_other_keys, shapes)):
         return None
-    shapes = list(alternatives(schema, schema))
-    declared = {name for shape in shapes for name in shape.get("properties", ())}
-    is_open = any(
-        shape.get("additionalProperties") or "patternProperties" in shape for shape in shapes
+    shown = {field for shape in shapes for field in shape.get("properties", ())}
+    if not shown:
+        return None
+    declared = shown.union(
+        *(spellings.get(field, ()) for field in shown),
+        *(shape.get("required", ()) for shape in shapes),
     )
-    if is_open or not declared:
-        return None
-    for key in keys:
-        inner = wrapped_object(arguments[key]) or {}
-        if key not in declared and (declared & inner.keys() or not declared & arguments.keys()):
+    is_open = any(shape.get("additionalProperties") for shape in shapes)
+    for key in suspects:
+        if key not in declared and (
+            _is_whole_call(value, key, name) or _hides_fields(value, key, declared, is_open=is_open)
+        ):
             return key
     return None
+
+
+def _describes_other_keys(shape: Json) -> bool:
+    others = shape.get("additionalProperties")
+    return "patternProperties" in shape or (isinstance(others, dict) and bool(others))
+
+
+def _is_whole_call(value: Json, key: str, name: str) -> bool:
+    """Spot `{"name": ..., "arguments": ...}`, whose name would pass for a field."""
+    return bool(name) and key in _CALL_KEYS and value == {"name": name, key: value[key]}
+
+
+def _hides_fields(value: Json, key: str, declared: set[str], *, is_open: bool) -> bool:
+    if value[key] in _EMPTY:
+        return False
+    inside = declared.intersection(wrapped_object(value[key]) or ())
+    outside = declared.intersection(value)
+    if is_open:  # any key is allowed, so only a bare wrapper is suspect
+        return bool(inside) and len(value) == 1
+    return not outside or bool(inside if key in _CALL_KEYS else inside - outside)
 
 
 def wrapped_object(value: object) -> Json | None:
