@@ -1,9 +1,13 @@
+import json
+import threading
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from benchmarks.frames import whole_reply
 from langchain_deepseek_messages import ChatDeepSeekMessages
 from langchain_deepseek_messages.testing import Emulator, Server
 from tests.support import KEY, ROUTES
@@ -53,3 +57,23 @@ def call(request):
         return ROUTES[route](ChatDeepSeekMessages(base_url=url, **settings), "Go")
 
     return call
+
+
+@pytest.fixture
+def recorder():
+    """A server that answers in either protocol, and keeps the bodies that it gets."""
+    bodies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response_only(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(whole_reply("text", 3, messages=self.path.endswith("messages")))
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        (thread := threading.Thread(target=server.serve_forever, args=(0.01,))).start()
+        yield f"http://127.0.0.1:{server.server_port}", bodies
+        server.shutdown()
+        thread.join()

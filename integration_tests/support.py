@@ -17,6 +17,10 @@ def every_backend(request):
     return request.param
 
 
+def peer_at(peer, url, **settings):
+    return peer(model="deepseek-flash", base_url=url, api_key="key", max_tokens=1000, **settings)
+
+
 def echo(request):
     return request.body["messages"][-1]["content"][-1]["text"]
 
@@ -45,7 +49,8 @@ def capable(request):
         name = shown[-1]
         arguments = {"City": {"name": "Oslo"}, "get_weather": {"city": "Oslo"}}.get(name, {})
         return Reply(thinking="I need the tool.", calls=[Call(name, arguments)])
-    words = ["MANGO"] * ("MANGO" in request.prompt) + ["Red"] * ("<｜image｜>" in request.prompt)
+    answers = {"MANGO": "MANGO", "<｜image｜>": "Yellow"}
+    words = [answer for cue, answer in answers.items() if cue in request.prompt]
     return Reply(" ".join(words) or "One, two, three, and OK.", thinking="Easy.")
 
 

@@ -1,16 +1,13 @@
 """Threads that move between us and the peers, every one of them on a loopback socket."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage
 from langchain_deepseek import ChatDeepSeek
 from langchain_openai import ChatOpenAI
 
-from benchmarks.frames import expected_text, whole_reply
+from benchmarks.frames import expected_text
+from integration_tests.support import peer_at
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
 from tests.support import ROUTES, get_weather, result, sent
 
@@ -49,30 +46,6 @@ ANTHROPIC_TURN = [
         ],
     },
 ]
-
-
-@pytest.fixture
-def recorder():
-    """A server that answers in either protocol, and keeps the bodies that it gets."""
-    bodies = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response_only(200)
-            self.send_header("content-type", "application/json")
-            self.end_headers()
-            self.wfile.write(whole_reply("text", 3, messages=self.path.endswith("messages")))
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        (thread := threading.Thread(target=server.serve_forever, args=(0.01,))).start()
-        yield f"http://127.0.0.1:{server.server_port}", bodies
-        server.shutdown()
-        thread.join()
-
-
-def peer_at(peer, url):
-    return peer(model="deepseek-flash", base_url=url, api_key="key", max_tokens=1000)
 
 
 def as_text(turn):
