@@ -1,7 +1,6 @@
 """aiohttp as an httpx transport, so that the backends share all else. Needs its extra."""
 
 import asyncio
-import io
 import socket
 import ssl
 from collections.abc import AsyncIterator
@@ -15,7 +14,7 @@ from yarl import URL
 from .taps import BACKLOG_BYTES
 
 _NO_TIMEOUT = aiohttp.ClientTimeout()
-_LARGE_BODY_BYTES = 2**18
+_PIECE_BYTES = 2**16
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
@@ -30,21 +29,13 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        content = await request.aread()
-        try:
-            response = await self._session.request(
-                request.method,
-                URL(str(request.url), encoded=True),
-                headers=request.headers.multi_items(),
-                data=io.BytesIO(content) if len(content) > _LARGE_BODY_BYTES else content or None,
-                proxy=self._proxy,
-                allow_redirects=False,
-            )
-        except aiohttp.ClientResponseError as cause:  # its repr shows the request's headers
-            raise httpx.ProtocolError(f"{cause.status} {cause.message}") from None
-        except aiohttp.ClientError as cause:
-            raise httpx.ConnectError(str(cause)) from cause
-        body = ArrivedBytes(response, request.extensions["timeout"]["read"])
+        content, timeout = await request.aread(), request.extensions["timeout"]["read"]
+        if len(content) > _PIECE_BYTES:
+            async with asyncio.timeout(timeout) as limit:
+                response = await self._send(request, _in_pieces(content, limit, timeout))
+        else:  # the session's limit on the head is close enough, and saves a timer
+            response = await self._send(request, content or None)
+        body = ArrivedBytes(response, timeout)
         return httpx.Response(
             response.status,
             headers=response.raw_headers,
@@ -52,8 +43,36 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             extensions={"arrivals": body},
         )
 
+    async def _send(
+        self, request: httpx.Request, data: bytes | AsyncIterator[bytes] | None
+    ) -> aiohttp.ClientResponse:
+        try:
+            return await self._session.request(
+                request.method,
+                URL(str(request.url), encoded=True),
+                headers=request.headers.multi_items(),
+                data=data,
+                proxy=self._proxy,
+                allow_redirects=False,
+            )
+        except aiohttp.ClientResponseError as cause:  # its repr shows the request's headers
+            raise httpx.ProtocolError(f"{cause.status} {cause.message}") from None
+        except aiohttp.ClientError as cause:
+            raise httpx.ConnectError(str(cause)) from cause
+
     async def aclose(self) -> None:
         await self._session.close()
+
+
+async def _in_pieces(
+    content: bytes, limit: asyncio.Timeout, seconds: float
+) -> AsyncIterator[bytes]:
+    """Start the time-out again with each piece sent. aiohttp's own would set a timer per token."""
+    loop = asyncio.get_running_loop()
+    for start in range(0, len(content), _PIECE_BYTES):
+        yield content[start : start + _PIECE_BYTES]
+        with suppress(RuntimeError):  # the response has come early, or the time is up
+            limit.reschedule(loop.time() + seconds)
 
 
 class ArrivedBytes(httpx.AsyncByteStream):
