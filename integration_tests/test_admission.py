@@ -1,8 +1,10 @@
 """Many calls against an account's concurrency limit."""
 
 import asyncio
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from langchain_core.messages import HumanMessage
 
@@ -10,9 +12,10 @@ from integration_tests.support import (
     echo,
     every_backend,  # noqa: F401
 )
-from langchain_deepseek_messages.errors import RateLimitError
+from langchain_deepseek_messages.errors import RateLimitError, RequestTimeoutError
+from langchain_deepseek_messages.extensions import Contribution
 from langchain_deepseek_messages.testing import Emulator, Stall, Status
-from tests.support import b64
+from tests.support import HELLO, b64, mocked, sse, start, streamed
 
 NAMED = "Your current concurrency is 6, which exceeds your concurrency limit of 5 based on"
 
@@ -122,6 +125,126 @@ async def test_a_sync_call_does_not_wait_for_the_loop_that_it_blocks():
     holder = asyncio.create_task(model.ainvoke("Async"))
     await asyncio.sleep(0.05)
     assert (model.invoke("Sync").text, (await holder).text) == ("Sync", "Async")
+
+
+async def test_a_sync_call_that_blocks_the_accounts_only_stream_gives_up(pauses):
+    def answer(request):
+        if echo(request) == "Outer":
+            return "One two"
+        return Status(429, NAMED.replace("of 5", "of 1")) if len(pauses) < 50 else "Too late"
+
+    emulator = Emulator(answer)
+    model = emulator.chat_model(timeout=1)
+    stream = model.astream("Outer")
+    await anext(stream)
+    with pytest.raises(RateLimitError):
+        model.invoke("Inner")
+    await stream.aclose()
+    assert len(emulator.requests) < 10
+
+
+def test_a_rate_limit_inside_a_stream_spends_a_retry(pauses):
+    requests = []
+
+    def answer(request):
+        requests.append(request)
+        assert len(requests) <= 2
+        error = {"type": "rate_limit_error", "message": NAMED}
+        return streamed([sse([start(), {"type": "error", "error": error}])])
+
+    with pytest.raises(RateLimitError):
+        mocked(answer, max_retries=1).invoke("Go")
+    assert len(requests) == 2
+
+
+async def test_calls_that_all_get_429s_do_not_wait_for_each_other():
+    requests = []
+
+    async def refuse(request):
+        requests.append(request)
+        assert len(requests) < 20
+        await asyncio.sleep(0.02)
+        return httpx.Response(429, text="Monthly quota used", headers={"retry-after": "0"})
+
+    model = mocked(refuse, max_retries=1, max_concurrent_requests=4)
+    failures = await model.abatch(texts(2), return_exceptions=True)
+    assert [type(failure) for failure in failures] == [RateLimitError] * 2
+
+
+async def test_refusals_keep_a_queue_moving():
+    requests = []
+
+    async def refuse(request):
+        requests.append(request)
+        await asyncio.sleep(0.1)
+        return httpx.Response(400, text="Content Exists Risk")
+
+    model = mocked(refuse, timeout=0.5, max_concurrent_requests=1)
+    await model.abatch(texts(22), return_exceptions=True)
+    assert len(requests) == 22
+
+
+async def test_the_limit_on_token_counts_creeps_back_up():
+    requests, in_flight, peaks = [], set(), []
+
+    async def count(request):
+        requests.append(request)
+        is_refused = len(requests) <= 6
+        in_flight.add(request)
+        peaks.append(len(in_flight))
+        await asyncio.sleep(0.02)
+        in_flight.remove(request)
+        return httpx.Response(429 if is_refused else 200, json={"input_tokens": 3})
+
+    model = mocked(count, max_retries=2, api_key="key-of-a-gate-of-its-own")
+    await asyncio.gather(*(model.acount_tokens(text) for text in texts(6)))
+    peaks.clear()
+    await asyncio.gather(*(model.acount_tokens(text) for text in texts(60)))
+    assert max(peaks) > 3
+
+
+def test_an_accept_callback_may_call_the_model():
+    emulator = Emulator(echo)
+    model = emulator.chat_model(max_concurrent_requests=1, timeout=2)
+    contribution = Contribution({}, accept=lambda: model.invoke("Inner"))
+    model.invoke("Outer", request_extensions=[lambda body: contribution])
+    assert [echo(request) for request in emulator.requests] == ["Outer", "Inner"]
+
+
+@pytest.mark.parametrize(("patience", "peak"), [(0.1, 2), (60, 1)])
+async def test_a_busy_gate_lends_only_an_abandoned_streams_slot(patience, peak, monkeypatch):
+    monkeypatch.setattr("langchain_deepseek_messages._http.gate._ABANDONED_SECONDS", patience)
+    in_flight, peaks = set(), []
+
+    async def answer(request):
+        in_flight.add(request)
+        peaks.append(len(in_flight))
+        await asyncio.sleep(0.05)
+        in_flight.remove(request)
+        return streamed([sse([event]) for event in HELLO])
+
+    model = mocked(answer, max_concurrent_requests=2)
+    kept = model.astream("Kept")
+    await anext(kept)
+    await model.abatch(texts(20))
+    await kept.aclose()
+    assert max(peaks) == peak
+
+
+async def test_a_large_request_to_a_silent_server_times_out(serve, monkeypatch):
+    # With no other limit on the head, only the backend's own time-out can end the wait.
+    monkeypatch.setattr("langchain_deepseek_messages._http.session.head_seconds", lambda *_: 3600)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        model = serve(echo, timeout=0.2, max_retries=0).model
+        with pytest.raises(RequestTimeoutError):
+            await asyncio.wait_for(model.ainvoke("x " * 200_000, base_url=url), 20)
+
+
+async def test_a_large_request_arrives_whole(serve):
+    served = serve(lambda request: "Read.")
+    await served.model.ainvoke(prompt := " ".join(texts(40_000)))
+    assert echo(served.emulator.requests[0]) == prompt
 
 
 def pdf(number):

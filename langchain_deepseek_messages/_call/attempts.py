@@ -120,7 +120,7 @@ class Attempts:
         reader = BodyReader(response, reply, self._api, self._admission, record.sent_at)
         try:
             with translated(self._api.endpoint, request.timeout, response):
-                yield from body.accept()
+                yield from self._accept(body)
                 yield from reader.read()
         except DeepSeekError as error:
             logger.info("The reply was cut after %d blocks, by %s", len(reply.parts), error.code)
@@ -131,3 +131,9 @@ class Attempts:
         reply.settle()
         yield from drain(response)
         return reply
+
+    def _accept(self, body: ExtendedBody) -> Flow[None]:
+        """Run the extensions' callbacks, which may call the model and so need this slot."""
+        self._admission.note_progress(is_with_caller=True)
+        yield from body.accept()
+        self._admission.note_progress(is_with_caller=False)

@@ -75,11 +75,16 @@ class Admission:
     def moved_at(self) -> float:
         return self._account.moved_at
 
+    @property
+    def skipped_queue(self) -> bool:
+        return self._turn.skipped_queue
+
     def acquire(self) -> Flow[None]:
         self._process.cap = descriptors.most_in_use()
         for gate, ticket in (self._account, self._turn), (self._process, self._descriptor):
             if not (gate.holds(ticket) or gate.try_enter(ticket)):
                 yield from self._wait(gate, ticket)
+        self._turn.note_sent()
         self.on_queue(False)
 
     def _wait(self, gate: Gate, ticket: Ticket) -> Flow[None]:
@@ -102,23 +107,27 @@ class Admission:
 
     def note_progress(self, *, is_with_caller: bool) -> None:
         """Note that the reply has grown, or that its caller has read on."""
-        self._account.moved_at = self._process.moved_at = monotonic()
-        self._turn.is_with_caller = self._descriptor.is_with_caller = is_with_caller
+        self._account.moved_at = self._process.moved_at = now = monotonic()
+        since = now if is_with_caller else None
+        self._turn.with_caller_since = self._descriptor.with_caller_since = since
+
+    def note_polling(self) -> None:
+        self._turn.is_polling, self._turn.sent_order = True, None
 
     def has_company(self) -> bool:
-        """Say whether other requests of ours are in flight at the account."""
-        return self._account.in_flight > 1
+        """Say whether other requests of ours may be the cause of a 429."""
+        return self._account.has_company(self._turn)
 
     def step_back(self, named_limit: int | None) -> bool:
         """Lower the limit after a 429. Return True if the request now waits for one of ours."""
         if self._account.cap is not None:
             return False
-        has_company = self.has_company()
+        can_queue = self._account.in_flight > 1 and not self.skipped_queue
         self._account.lower(self._turn, named_limit)
         _gates.learned.put(self._key, self._account)
-        if has_company:
+        if can_queue:
             self.release(moved=False)
-        return has_company
+        return can_queue
 
     def yield_descriptor(self) -> bool:
         """Use fewer descriptors. Return True if the request now waits for one of ours."""
@@ -146,12 +155,12 @@ class _WaitForTurn(Step[None]):
         with suppress(RuntimeError):
             asyncio.get_running_loop()
             # Waiting would block the event loop, whose own calls may hold every slot.
-            self.ticket.unclaimed_since = monotonic()
-            return self.gate.admit(self.ticket)
+            self.gate.admit(self.ticket)
+            self.ticket.unclaimed_since, self.ticket.skipped_queue = monotonic(), True
+            return
         woken = threading.Event()
         self.gate.enqueue(self.ticket, woken.set)
         woken.wait()
-        return None
 
     async def arun(self, session: AsyncSession) -> None:
         await session.close()

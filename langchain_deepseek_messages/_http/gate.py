@@ -13,6 +13,7 @@ from .limits import LearnedLimit
 _TICK_SECONDS = 0.25
 _OPENING_WINDOW = 256
 _LEND_AFTER_SECONDS = 1.0
+_ABANDONED_SECONDS = 5.0  # longer, so that a slow reader in a busy gate keeps its slot
 _UNCLAIMED_SECONDS = 30.0
 _FORGET_AFTER_SECONDS = 60.0
 _REST_EVERY_SECONDS = 15.0
@@ -30,8 +31,20 @@ class Ticket:
         self.wake: Callable[[], object] | None = None  # set while it is queued
         self.queued_at = 0.0
         self.unclaimed_since: float | None = None  # admitted, but its call has not run since
-        self.is_with_caller = False  # its stream is waiting for the caller to read on
-        self.is_probe = self.was_limited = self.must_rest = False
+        self.with_caller_since: float | None = None  # its reply is waiting for the caller's code
+        self.sent_order: int | None = None  # None between polls
+        self.is_polling = False  # it has had a 429, and keeps its slot to try again
+        self.is_probe = self.was_limited = self.must_rest = self.skipped_queue = False
+
+    def may_have_displaced(self, rejected: "Ticket") -> bool:
+        """Say whether the service may be working on this request, having turned another away."""
+        if not self.is_polling:
+            return True
+        # A poll is likely to get a 429 too, unless it has outlasted a later request.
+        return self.sent_order is not None and self.sent_order < (rejected.sent_order or 0)
+
+    def note_sent(self) -> None:
+        self.sent_order = next(_arrivals)
 
 
 class Gate:
@@ -62,6 +75,11 @@ class Gate:
     def holds(self, ticket: Ticket) -> bool:
         return ticket in self._holders
 
+    def has_company(self, rejected: Ticket) -> bool:
+        with self.lock:
+            others = self._holders - {rejected}
+        return any(other.may_have_displaced(rejected) for other in others)
+
     def try_enter(self, ticket: Ticket) -> bool:
         with self.lock:
             if not self._holders and monotonic() - self._used_at > _FORGET_AFTER_SECONDS:
@@ -76,6 +94,7 @@ class Gate:
         with self.lock:
             self._holders.add(ticket)
             self._unanswered.add(ticket)
+            ticket.is_polling = ticket.skipped_queue = False
             ticket.was_limited = self._limit.share is not None
             ticket.is_probe = self._limit.take_probe()
 
@@ -91,6 +110,7 @@ class Gate:
         """Note that the service has accepted the ticket's request."""
         with self.lock:
             was_probe, self.moved_at = ticket.is_probe, monotonic()
+            ticket.is_polling = False
             self._settle(ticket)
             self._limit.note_answer(was_probe=was_probe, calls_are_waiting=bool(self._queue))
             self._admit_waiting()
@@ -154,6 +174,7 @@ class Gate:
             self._alarm, now = None, monotonic()
             if all(ticket.unclaimed_since is None for ticket in self._holders):
                 self._window += _OPENING_WINDOW  # some hosts answer only with the first token
+            self._lend_abandoned_slots(now)
             if now - self.moved_at > _LEND_AFTER_SECONDS:
                 self._lend_idle_slots(now)
                 self._end_long_waits(now)
@@ -162,10 +183,16 @@ class Gate:
             if not self._queue:
                 self._window = _OPENING_WINDOW
 
+    def _lend_abandoned_slots(self, now: float) -> None:
+        for ticket in list(self._holders):
+            if now - (ticket.with_caller_since or now) > _ABANDONED_SECONDS:
+                self._holders.discard(ticket)
+
     def _lend_idle_slots(self, now: float) -> None:
         """Stop counting streams that nobody is reading: their readers may be in the queue."""
         idle = [
-            ticket.is_with_caller or now - (ticket.unclaimed_since or now) > _UNCLAIMED_SECONDS
+            ticket.with_caller_since is not None
+            or now - (ticket.unclaimed_since or now) > _UNCLAIMED_SECONDS
             for ticket in self._holders
         ]
         if all(idle):

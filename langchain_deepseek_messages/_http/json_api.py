@@ -37,7 +37,13 @@ class JsonApi:
     def call(self, name: str, method: str, url: str, shape: type[A], **payload: Any) -> Flow[A]:
         """Like `call_once`, but repeat the request after a transient failure."""
         admission = Admission(self.endpoint, name, None, self.timeout)
-        return self.retried(lambda: self.call_once(name, method, url, shape, **payload), admission)
+
+        def attempt() -> Flow[A]:
+            answer = yield from self.call_once(name, method, url, shape, **payload)
+            admission.answered()  # which lets a learned limit creep back up
+            return answer
+
+        return self.retried(attempt, admission)
 
     def retried(
         self,

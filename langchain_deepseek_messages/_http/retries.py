@@ -36,6 +36,8 @@ def with_retries(
             try:
                 result = yield from attempt()
             except DeepSeekError as error:
+                if error.status_code not in (None, 429):  # a refusal moves the queue too
+                    admission.note_progress(is_with_caller=False)
                 seconds = patience.delay_after(error) if can_repeat(error) else None
                 if seconds is None:
                     raise
@@ -63,7 +65,8 @@ class _Patience:
             return None
         if descriptors.ran_out(error) and self._admission.yield_descriptor():
             return 0.0
-        if isinstance(error, RateLimitError) and self._max_retries:
+        # Under HTTP 200 the request had a slot, and may have been billed.
+        if isinstance(error, RateLimitError) and error.status_code == 429 and self._max_retries:
             is_about_slots = error.concurrency_limit or self._admission.has_company()
             if is_about_slots:
                 return self._wait_for_slot(error)
@@ -86,7 +89,13 @@ class _Patience:
         if self._admission.step_back(error.concurrency_limit):
             logger.info("Queueing again, after %s", error.code)
             return min(error.retry_after or 0.0, MAX_RETRY_AFTER_SECONDS)
-        if not self._polls or self._admission.moved_at > self._polling_since:
+        return self._poll(error)
+
+    def _poll(self, error: RateLimitError) -> float | None:
+        self._admission.note_polling()
+        has_moved = self._admission.moved_at > self._polling_since
+        # A call that skipped the queue is blocking an event loop, so nothing extends its wait.
+        if not self._polls or (has_moved and not self._admission.skipped_queue):
             self._polling_since, self._polled_seconds = monotonic(), 0.0
         left = self._timeout - max(monotonic() - self._polling_since, self._polled_seconds)
         if left <= 0:
