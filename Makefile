@@ -1,9 +1,10 @@
 # Every target sets up its own virtual environment, so Python 3.11+ and make are all it takes.
 PYTHON ?= python3
 VENV ?= .venv
+SERVERS ?= .venv-servers
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-admission soak endurance test-lowest test-newest test-postgres
+.PHONY: demo test lint bench bench-admission soak endurance test-lowest test-newest test-postgres test-servers
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -43,6 +44,29 @@ test-newest: $(BIN)/uv
 # Needs Debian's `postgresql` package.
 test-postgres: $(VENV)/postgres.stamp
 	integration_tests/with_postgres.sh $(BIN)/pytest -q integration_tests/test_checkpoints.py
+
+# Needs micromamba, and about 4 GB in $(SERVERS).
+test-servers: $(VENV)/dev.stamp $(addprefix $(SERVERS)/,llama ollama litellm smol.gguf)
+	micromamba list -p $(abspath $(SERVERS))/llama | grep ' llama.cpp '
+	micromamba list -p $(abspath $(SERVERS))/ollama | grep ' ollama '
+	$(BIN)/uv pip list -q --python $(SERVERS)/litellm | grep '^litellm '
+	SERVERS=$(SERVERS) $(BIN)/pytest -q servers $(ARGS)
+
+$(SERVERS)/llama: PACKAGE = llama.cpp
+$(SERVERS)/ollama: PACKAGE = ollama
+$(SERVERS)/llama $(SERVERS)/ollama:
+	micromamba create -y -q -p $(abspath $@) -c conda-forge '$(PACKAGE)=*=cpu*'
+
+$(SERVERS)/litellm: | $(BIN)/uv
+	$(BIN)/uv venv -q --python $(BIN)/python $@
+	$(BIN)/uv pip install -q --python $@ 'litellm[proxy]' || { rm -r $@; false; }
+
+$(SERVERS)/smol.gguf: | $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(SERVERS)/gguf
+	$(BIN)/uv pip install -q --python $(SERVERS)/gguf gguf huggingface_hub ml_dtypes safetensors
+	HF_HUB_DISABLE_TELEMETRY=1 $(SERVERS)/gguf/bin/python servers/make_gguf.py \
+		HuggingFaceTB/SmolLM2-360M-Instruct $@.part
+	mv $@.part $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

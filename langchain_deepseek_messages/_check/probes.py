@@ -122,18 +122,12 @@ def prompt_cache(model: ChatDeepSeekMessages) -> None:
 
 
 def images(model: ChatDeepSeekMessages) -> None:
-    _see(
-        model,
-        {
-            "type": "image",
-            "base64": base64.b64encode(_red_png()).decode(),
-            "mime_type": "image/png",
-        },
-    )
+    encoded = base64.b64encode(_yellow_png()).decode()
+    _see(model, {"type": "image", "base64": encoded, "mime_type": "image/png"})
 
 
 def files(model: ChatDeepSeekMessages) -> None:
-    file = model.files.upload(_red_png(), "check.png", mime_type="image/png", lifetime=3600)
+    file = model.files.upload(_yellow_png(), "check.png", mime_type="image/png", lifetime=3600)
     try:
         _see(model, {"type": "image", "file_id": file.id})
     finally:
@@ -152,17 +146,17 @@ def token_counting(model: ChatDeepSeekMessages) -> None:
 def _see(model: ChatDeepSeekMessages, image: dict[str, str]) -> None:
     question = HumanMessage([image, "What colour is this image? Reply with one word."])
     sighted = {"models": {model.model: {"images": True}}, "attachments": {"upload": False}}
-    _require(
-        "red" in model.bind(**sighted).invoke([question]).text.lower(), "the model did not see it"
-    )
+    answer = model.bind(**sighted).invoke([question]).text
+    # A host may drop the image silently, and a model that guesses says red or blue.
+    _require("yellow" in answer.lower(), "the model did not see it")
 
 
-def _red_png(side: int = 64) -> bytes:
+def _yellow_png(side: int = 64) -> bytes:
     def chunk(name: bytes, data: bytes) -> bytes:
         return (
             struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
         )
 
     header = chunk(b"IHDR", struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress((b"\0" + b"\xff\0\0" * side) * side))
+    pixels = chunk(b"IDAT", zlib.compress((b"\0" + b"\xff\xff\0" * side) * side))
     return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")

@@ -1,0 +1,128 @@
+"""Starts each server on loopback with its telemetry off, and stops it again."""
+
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from integration_tests.support import capable
+from langchain_deepseek_messages.testing import Emulator
+
+INSTALLED = Path(os.environ.get("SERVERS", ".venv-servers")).resolve()
+MODEL_FILE = INSTALLED / "smol.gguf"
+CONTEXT = 2048
+STARTUP_SECONDS = 240
+LITELLM_OFFLINE = {
+    "LITELLM_TELEMETRY_DISABLED": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_AUTOROUTER_PRESETS": "True",
+    "LITELLM_LOCAL_BLOG_POSTS": "True",
+    "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    url: str
+    model: str
+    settings: dict
+    key: str = "any"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def _running(command, health_url, folder, environment=None):
+    log = folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | {"HOME": str(folder)} | (environment or {}),
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # so that its own children can be stopped with it
+        )
+    try:
+        _wait_until_healthy(process, health_url, log)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _wait_until_healthy(process, url, log):
+    deadline = time.monotonic() + STARTUP_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if httpx.get(url, trust_env=False).is_success:
+                return
+        time.sleep(0.5)
+    raise RuntimeError(f"The server did not start:\n{log.read_text()[-2000:]}")
+
+
+SMALL_MODEL = {"tool_mode": "prompt", "thinking": False, "temperature": 0, "max_tokens": 60}
+
+
+@contextmanager
+def llama_server(folder):
+    port = _free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [INSTALLED / "llama/bin/llama-server", "--model", MODEL_FILE, "--ctx-size", CONTEXT]
+    command += ["--host", "127.0.0.1", "--port", port, "--parallel", 1, "--offline", "--no-ui"]
+    with _running(command, f"{url}/health", folder):
+        yield Host("llama-server", url, MODEL_FILE.name, SMALL_MODEL)
+
+
+@contextmanager
+def ollama(folder):
+    address, program = f"127.0.0.1:{_free_port()}", INSTALLED / "ollama/bin/ollama"
+    environment = {
+        "OLLAMA_HOST": address,
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": str(CONTEXT),
+    }
+    (folder / "Modelfile").write_text(f"FROM {MODEL_FILE}\n")
+    with _running([program, "serve"], f"http://{address}/api/version", folder, environment):
+        create = [program, "create", "smol", "--file", folder / "Modelfile"]
+        subprocess.run(
+            create,
+            env=os.environ | environment | {"HOME": str(folder)},
+            check=True,
+            capture_output=True,
+        )
+        yield Host("ollama", f"http://{address}", "smol", SMALL_MODEL)
+
+
+@contextmanager
+def litellm(folder):
+    """LiteLLM's `anthropic/` route, in front of the emulator."""
+    port = _free_port()
+    url = f"http://127.0.0.1:{port}"
+    with Emulator(capable, context_window=CONTEXT).serve() as upstream:
+        route = {
+            "model": "anthropic/deepseek-flash",
+            "api_base": upstream.base_url,
+            "api_key": "any",
+        }
+        config = {"model_list": [{"model_name": "deepseek-flash", "litellm_params": route}]}
+        (folder / "config.yaml").write_text(json.dumps(config))
+        command = [INSTALLED / "litellm/bin/litellm", "--config", folder / "config.yaml"]
+        command += ["--host", "127.0.0.1", "--port", port]
+        key = f"sk-{secrets.token_hex(32)}"  # it will not start without one
+        environment = LITELLM_OFFLINE | {"LITELLM_MASTER_KEY": key}
+        with _running(command, f"{url}/health/liveliness", folder, environment):
+            yield Host("litellm", url, "deepseek-flash", {"max_tokens": 60}, key)
