@@ -43,7 +43,7 @@ def find_fault(
     if check and name == check.target.name:
         return None
     schema = next((tool.get("input_schema") for tool in tools if tool["name"] == name), None)
-    return _STRAY if schema and stray_key(arguments, schema) else None
+    return _STRAY if schema and stray_key(arguments, schema, name) else None
 
 
 def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:

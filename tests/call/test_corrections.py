@@ -38,6 +38,7 @@ SLIPS = {
     "infinite": calls('{"city": 1e999}'),
     "stray arguments": calls({"arguments": {"city": "Oslo"}}),
     "stray input": calls({"input": '{"city": "Oslo"}'}),
+    "stray name": calls({"forecast": {"city": "Oslo"}}),
     "only thinking": Reply(thinking="I will call forecast."),
     "empty": Reply(),
     "markup": Reply(MARKUP),

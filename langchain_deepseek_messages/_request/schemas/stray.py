@@ -12,9 +12,9 @@ Spellings = Mapping[str, set[str]]
 """For a property, the keys that can stand for it."""
 
 
-def stray_key(arguments: Json, schema: Json) -> str | None:
+def stray_key(arguments: Json, schema: Json, name: str) -> str | None:
     """Return the key under which the real arguments are. The tool would run on its defaults."""
-    return stray_key_among(arguments, list(alternatives(schema, schema)), "", {})
+    return stray_key_among(arguments, list(alternatives(schema, schema)), name, {})
 
 
 def stray_key_among(value: Json, shapes: list[Json], name: str, spellings: Spellings) -> str | None:
