@@ -7,23 +7,28 @@ from langchain.agents.middleware.types import (
     AgentState,
     ExtendedModelResponse,
     ModelRequest,
+    ModelResponse,
     PrivateStateAttr,
 )
-from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from .._call.moderation import since_last_accepted_reply
+from .._request.roles import standardize
 from .._support.recent import Recent
 from .._support.warn import warn
 from ..errors import ContentRefusedError, HistoryWarning
-from ._base import ModelCallMiddleware, ModelCalls
+from ._base import ModelCallMiddleware, ModelCalls, Response
 
 _WITHHELD_RESULT = "[This tool result was withheld, because content moderation refused it.]"
 _WITHHELD_MESSAGE = "[This message was withheld, because content moderation refused it.]"
+_MAX_TRIED_SINGLY = 3
 
-# A run that raises cannot write to its state, so the process carries this to the next run.
+# A run that raises cannot write to its state, so the process carries its request to the next run.
 _refused = Recent[bool](10_000)
+
+_Notes = dict[str | None, AnyMessage]  # by the id of the message that each replaces
 
 
 class _ModerationState(AgentState[Any]):
@@ -35,10 +40,11 @@ class _ModerationState(AgentState[Any]):
 class ModerationRecoveryMiddleware(ModelCallMiddleware):
     """Withholds what DeepSeek's moderation refused, so that the thread goes on.
 
-    When a request is refused, the tool results since the last reply are replaced, in the agent's
-    state, by a note that says so, and the model is asked once more. A refused user message
-    raises `ContentRefusedError`, and is withheld from later turns. Nothing is ever reworded to
-    get it past review. List it ahead of `PromptCacheMiddleware`.
+    When a request is refused, the model is asked again with a note in place of the tool results
+    since the last reply and, if that is not enough, of that reply. A refused user message raises
+    `ContentRefusedError`, and is withheld from later turns. The agent's state changes only once
+    a request with the notes is accepted. Nothing is ever reworded to get it past review. List it
+    ahead of `PromptCacheMiddleware`.
     """
 
     state_schema = _ModerationState
@@ -46,36 +52,32 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         unanswered = [message for message in _unreviewed(state["messages"]) if _is_users(message)]
         seen = {*state.get("deepseek_new_input", ()), *state.get("deepseek_failed_input", ())}
-        refused = [m for m in unanswered if m.id in seen and _refused.get(_key(m))]
         return {
             "deepseek_new_input": [message.id for message in unanswered if message.id not in seen],
             "deepseek_failed_input": [message.id for message in unanswered if message.id in seen],
-            "messages": _withhold(refused),
         }
 
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         return self.before_agent(state, runtime)
 
     def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
-        try:
-            return (yield request)
-        except ContentRefusedError as error:
-            if not error.message_indexes:  # it was the reply that was refused
-                raise
-            suspects = _suspects(request)
-            if not suspects:
-                _remember_new_input(request)
-                raise
-        notes = {note.id: note for note in _withhold(suspects)}
-        messages = [notes.get(message.id, message) for message in request.messages]
-        try:
-            response = yield request.override(messages=messages)
-        except ContentRefusedError as error:
-            if error.message_indexes:
-                _remember_new_input(request)
-            raise
-        stored = [notes[m.id] for m in request.state["messages"] if m.id in notes]
-        return ExtendedModelResponse(response, Command(update={"messages": stored}))
+        failed = _failed_input(request)
+        attempts = _attempts(request, failed) if _is_known_refused(request, failed) else [[]]
+        while True:
+            withheld = attempts.pop(0)
+            notes = {message.id: _note(message) for message in withheld}
+            try:
+                response = yield _with_notes(request, notes)
+            except ContentRefusedError as error:
+                if not error.message_indexes:  # it was the reply that was refused
+                    raise
+                if not withheld:
+                    attempts = _attempts(request, failed)
+                if not attempts:
+                    _refused.put(_key(request, request.messages), True)
+                    raise
+            else:
+                return _storing(notes, request, response)
 
 
 def _unreviewed(messages: Sequence[AnyMessage]) -> Sequence[AnyMessage]:
@@ -83,39 +85,74 @@ def _unreviewed(messages: Sequence[AnyMessage]) -> Sequence[AnyMessage]:
 
 
 def _is_users(message: AnyMessage) -> bool:
-    return isinstance(message, HumanMessage) and message.content != _WITHHELD_MESSAGE
+    return standardize(message, 0)[0] == "human" and message.content != _WITHHELD_MESSAGE
 
 
-def _suspects(request: ModelRequest[Any]) -> list[AnyMessage]:
-    """Return what may be withheld at once: tool results, and the input of runs that failed."""
-    failed: Any = request.state.get("deepseek_failed_input", ())
-    return [
+def _failed_input(request: ModelRequest[Any]) -> list[AnyMessage]:
+    ids: Any = request.state.get("deepseek_failed_input")
+    return (
+        [message for message in _unreviewed(request.messages) if message.id in ids] if ids else []
+    )
+
+
+def _attempts(request: ModelRequest[Any], failed: list[AnyMessage]) -> list[list[AnyMessage]]:
+    """Return the sets of messages to withhold in turn, so that as little as possible is lost."""
+    start = since_last_accepted_reply(request.messages)
+    results: list[AnyMessage] = [
         message
-        for message in _unreviewed(request.messages)
-        if message.id and (isinstance(message, ToolMessage) or message.id in failed)
+        for message in request.messages[start:]
+        if message.id and isinstance(message, ToolMessage)
     ]
+    attempts = [results] if results else []
+    if 1 < len(failed) <= _MAX_TRIED_SINGLY:
+        attempts += [[*results, message] for message in reversed(failed)]
+    if failed:
+        attempts.append([*results, *failed])
+    # The last reply has not been reviewed as input either. New input alone is the likelier cause.
+    reply = request.messages[start - 1] if start else None
+    if attempts and reply and reply.id and reply.content != _WITHHELD_MESSAGE:
+        attempts.append([reply, *results])
+        if failed:
+            attempts.append([reply, *results, *failed])
+    return attempts
 
 
-def _remember_new_input(request: ModelRequest[Any]) -> None:
-    new: Any = request.state.get("deepseek_new_input", ())
-    for message in _unreviewed(request.state["messages"]):
-        if message.id in new:
-            _refused.put(_key(message), True)
+def _is_known_refused(request: ModelRequest[Any], failed: list[AnyMessage]) -> bool:
+    """Say whether this request only adds to one that was refused, so it need not be sent."""
+    if not failed:
+        return False
+    end = request.messages.index(failed[-1]) + 1
+    return bool(_refused.get(_key(request, request.messages[:end])))
 
 
-def _key(message: AnyMessage) -> Hashable:
-    return message.id, hash(str(message.content))  # ids that users choose repeat across threads
+def _key(request: ModelRequest[Any], messages: Sequence[AnyMessage]) -> Hashable:
+    """Cover the whole request: once any of it has changed, the refusal proves nothing."""
+    said = [(message.id, str(message.content)) for message in messages]
+    return hash((request.system_prompt, str(request.tools), *said))
 
 
-def _withhold(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    if messages:
-        warn(
-            f"Moderation refused the input, so {len(messages)} message(s) are withheld.",
-            HistoryWarning,
-        )
-    return [
-        message.model_copy(update={"content": _WITHHELD_RESULT, "status": "error"})
-        if isinstance(message, ToolMessage)
-        else message.model_copy(update={"content": _WITHHELD_MESSAGE})
-        for message in messages
-    ]
+def _note(message: AnyMessage) -> AnyMessage:
+    fields: dict[str, Any] = {"content": _WITHHELD_MESSAGE}
+    if isinstance(message, ToolMessage):
+        fields = {"content": _WITHHELD_RESULT, "status": "error"}
+    elif isinstance(message, AIMessage):  # its calls stay, for their results to answer
+        fields["additional_kwargs"] = {}
+        fields["tool_calls"] = [{**call, "args": {}} for call in message.tool_calls]
+        fields["invalid_tool_calls"] = [
+            {**call, "args": "", "error": None} for call in message.invalid_tool_calls
+        ]
+    return message.model_copy(update=fields)
+
+
+def _with_notes(request: ModelRequest[Any], notes: _Notes) -> ModelRequest[Any]:
+    if not notes:
+        return request
+    return request.override(messages=[notes.get(m.id, m) for m in request.messages])
+
+
+def _storing(notes: _Notes, request: ModelRequest[Any], response: ModelResponse[Any]) -> Response:
+    if not notes:
+        return response
+    warn(f"Moderation refused the input, so {len(notes)} message(s) are withheld.", HistoryWarning)
+    stored = [notes[message.id] for message in request.state["messages"] if message.id in notes]
+    return ExtendedModelResponse(response, Command(update={"messages": stored}))

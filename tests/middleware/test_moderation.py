@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import ChatMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_deepseek_messages.errors import ContentRefusedError, HistoryWarning
@@ -11,7 +11,7 @@ from langchain_deepseek_messages.middleware import (
     PromptCacheMiddleware,
 )
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
-from tests.support import THREAD
+from tests.support import THREAD, get_weather
 
 
 def read_page() -> str:
@@ -75,3 +75,54 @@ def test_another_process_learns_of_the_refusal_from_the_checkpoint(thread):
     agent.update_state(THREAD, {"messages": [HumanMessage("Still forbidden", id="1")]})
     with pytest.warns(HistoryWarning, match="withheld"):
         assert "forbidden" not in str(say("Another"))
+
+
+def test_a_user_message_of_any_class_is_withheld(thread):
+    say = thread[2]
+    with pytest.raises(ContentRefusedError):
+        say(ChatMessage("A forbidden wish", role="user"))
+    with pytest.warns(HistoryWarning, match="withheld"):
+        assert [message.text for message in say("Hi")[1:]] == ["Hi", "Done."]
+
+
+def test_a_harmless_message_beside_a_refused_one_is_kept(thread):
+    say = thread[2]
+    with pytest.raises(ContentRefusedError):
+        say("A forbidden wish", "Please")
+    with pytest.warns(HistoryWarning, match="1 message"):
+        assert [message.text for message in say("Hi")[1:]] == ["Please", "Hi", "Done."]
+
+
+def test_a_refused_system_message_costs_no_user_message(thread):
+    _, agent, say = thread
+    for turn in ([SystemMessage("A forbidden rule", id="rule"), "One"], ["Two"], ["Three"]):
+        with pytest.raises(ContentRefusedError):
+            say(*turn)
+    agent.update_state(THREAD, {"messages": [RemoveMessage("rule")]})
+    assert [message.text for message in say("Four")] == ["One", "Two", "Three", "Four", "Done."]
+
+
+def agent_that_first_says(reply):
+    replies = [reply]
+    emulator = Emulator(lambda request: replies.pop() if replies else moderate(request))
+    middleware = [ModerationRecoveryMiddleware(), PromptCacheMiddleware()]
+    agent = create_agent(
+        emulator.chat_model(), [get_weather], middleware=middleware, checkpointer=InMemorySaver()
+    )
+    return lambda text: agent.invoke({"messages": [text]}, THREAD)["messages"]
+
+
+def test_the_models_own_refused_arguments_are_withheld():
+    say = agent_that_first_says(Reply(calls=[Call("get_weather", {"city": "forbidden"})]))
+    with pytest.warns(HistoryWarning, match="withheld"):
+        assert say("Go")[-1].text == "Done."
+    assert [message.text for message in say("Hi") if message.type == "human"] == ["Go", "Hi"]
+
+
+def test_the_models_own_refused_reply_is_withheld_and_the_users_messages_are_not():
+    say = agent_that_first_says(Reply("A forbidden answer", thinking="A forbidden thought"))
+    say("Go")
+    with pytest.raises(ContentRefusedError):
+        say("One")
+    with pytest.warns(HistoryWarning, match="1 message"):
+        assert [message.text for message in say("Two")[2:]] == ["One", "Two", "Done."]
