@@ -10,9 +10,10 @@ from .._wire.blocks import text_block
 from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
 from .foreign import translate_block
-from .media import MEDIA_TYPES, Attachment, is_record, placeholder, read_media, unread_fields
+from .media import MEDIA_TYPES, Attachment, is_record, placeholder, read_media
 from .report import Report
 from .turns import UserContent
+from .unread import unread_fields
 
 TEXT_TYPES = frozenset({"text", "input_text", "output_text"})
 REASONING_TYPES = frozenset({"thinking", "reasoning", "reasoning_content", "redacted_thinking"})
@@ -121,14 +122,14 @@ class ContentReader:
 
     def _tool_media(self, kind: str, block: Json, position: int) -> list[UserContent]:
         try:
-            parts = self.parts(kind, block, position)
+            parts, is_replaced = self.parts(kind, block, position), False
         except UnsupportedContentError as problem:
             self._report.replaced_tool_content(problem)
-            parts = [text_block(placeholder(block))]
+            parts, is_replaced = [text_block(placeholder(block))], True
         for part in parts:
             if isinstance(part, Attachment):
                 part.placeholder = placeholder(block)
-        notes = unread_fields(block)
+        notes = unread_fields(block, is_replaced=is_replaced)
         return [*parts, text_block(_as_text(notes))] if notes else parts
 
     def _media(self, block: Json, position: int) -> list[UserContent]:

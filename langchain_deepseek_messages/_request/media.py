@@ -21,8 +21,8 @@ _BLOCK_FIELDS = frozenset(
     | {"filename", "id", "image_url", "index", "media_type", "metadata", "mime_type", "source"}
     | {"source_type", "text", "type", "url"}
 )
-_CONTENT_FIELDS = frozenset({"audio_url", "base64", "input_audio", "mimeType", "video_url"})
 _DOCUMENT_FIELDS = _BLOCK_FIELDS | {"citations", "context", "title"}
+SOURCE_HOLDERS = ("file", "image_url", "source", "input_audio", "audio_url", "video_url")
 
 
 class Source(NamedTuple):
@@ -53,7 +53,7 @@ class Attachment:
 
 def is_record(block: Json) -> bool:
     """Tell a tool's own data, such as a directory entry of type "file", from a media block."""
-    source = _read_source(block)
+    source = read_source(block)
     if source.data is not None and (source.mime_type or "data" not in block):
         return False
     has_content = source.text is not None or source.data or source.file_id or _is_web(source.url)
@@ -61,16 +61,9 @@ def is_record(block: Json) -> bool:
     return not (has_content and block.keys() <= fields)
 
 
-def unread_fields(block: Json) -> Json:
-    """Return the fields that a tool has put beside the media, such as a caption."""
-    known = _DOCUMENT_FIELDS if block["type"] not in IMAGE_TYPES else _BLOCK_FIELDS
-    known |= _CONTENT_FIELDS
-    return {name: value for name, value in block.items() if name not in known and value is not None}
-
-
 def placeholder(block: Json) -> str:
     """Describe content that cannot be sent, in words that depend on the block alone."""
-    source = _read_source(block)
+    source = read_source(block)
     size = None if source.data is None else len(source.data.rstrip("=")) * 3 // 4
     facts = [
         source.mime_type or block["type"],
@@ -84,9 +77,9 @@ def placeholder(block: Json) -> str:
 
 def read_media(block: Json, position: int, number: int) -> list[Attachment | str]:
     """Return an image or a file to attach, or a text document as labelled text."""
-    source = _read_source(block)
+    source = read_source(block)
     context = f"[Context: {block['context']}]" if block.get("context") else ""
-    is_image = block["type"] in IMAGE_TYPES or source.mime_type.startswith("image/")
+    is_image = holds_image(block, source)
     label = f"messages[{position}], {'image' if is_image else 'document'} {number}"
     if source.mime_type.startswith(("audio/", "video/")):
         raise UnsupportedContentError(f"{label}: DeepSeek cannot read audio or video.")
@@ -104,9 +97,13 @@ def read_media(block: Json, position: int, number: int) -> list[Attachment | str
     return [context, document] if context else [document]
 
 
-def _read_source(block: Json) -> Source:
+def holds_image(block: Json, source: Source) -> bool:
+    return block["type"] in IMAGE_TYPES or source.mime_type.startswith("image/")
+
+
+def read_source(block: Json) -> Source:
     fields = _nested(block, "extras", "metadata") | block
-    fields |= _nested(block, "file", "image_url", "source", "input_audio", "audio_url", "video_url")
+    fields |= _nested(block, *SOURCE_HOLDERS)
     form = fields.get("source_type") or fields.get("type")
     text, data = _first(fields, "text"), _first(fields, "base64", "data", "file_data")
     if form == "text":
