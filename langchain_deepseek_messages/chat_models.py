@@ -11,7 +11,7 @@ from langchain_core.language_models import (
     ModelProfile,
 )
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
@@ -19,12 +19,15 @@ from pydantic import BaseModel, PrivateAttr, model_validator
 
 from ._call import service
 from ._call.connection import connect_files
+from ._call.followups import thinks_at_first
 from ._call.prepared import PreparedCall
+from ._call.results import review_result
 from ._call.tokens import estimate_request, estimate_text
-from ._config.arguments import DerivedProfile, hide_secrets, read_arguments, without_secrets
+from ._config.arguments import DerivedProfile, hide_secrets, read_arguments
+from ._config.binding import ModelBinding
 from ._config.call_config import CallConfig
 from ._config.fields import describe
-from ._config.identity import cache_key, traced_settings
+from ._config.identity import cache_key, traced_arguments, traced_settings
 from ._config.pickling import restored_state, storable_state
 from ._config.profile import build_profile
 from ._config.settings import Settings
@@ -33,6 +36,7 @@ from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
 from ._http.requests import Clients
 from ._request.roles import to_message
+from ._request.shielding import shield_tool_results
 from ._request.tools import normalize_tools
 from ._response.message import PROVIDER, generation_info
 from ._structured import answer_check
@@ -95,7 +99,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         """A Files API client with this model's endpoint and key."""
         return FilesClient(lambda: connect_files(CallConfig(self)), self._clients(self))
 
-    if not TYPE_CHECKING:  # a type checker keeps the inherited declarations of these two
+    if not TYPE_CHECKING:  # a type checker keeps the inherited declarations of these
 
         @property
         def model_name(self) -> str:
@@ -104,7 +108,15 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
         def bind(self, **kwargs: Any) -> Any:
             """Bind settings for later calls."""
-            return super().bind(**hide_secrets(kwargs))
+            return ModelBinding(bound=self, kwargs=hide_secrets(kwargs), config={})
+
+        def generate_prompt(self, *args: Any, **kwargs: Any) -> LLMResult:
+            """Answer each prompt. `invoke` and `batch` come through here."""
+            return review_result(super().generate_prompt(*args, **kwargs))
+
+        async def agenerate_prompt(self, *args: Any, **kwargs: Any) -> LLMResult:
+            """The async form of `generate_prompt`."""
+            return review_result(await super().agenerate_prompt(*args, **kwargs))
 
     def bind_tools(
         self,
@@ -296,10 +308,13 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         """Read the input ourselves: LangChain refuses dicts with unknown roles or bad arguments."""
         remember_caller()
         import_for_first_call()
-        if not isinstance(model_input, list | tuple):
+        if isinstance(model_input, list | tuple):
+            messages = [to_message(item, position) for position, item in enumerate(model_input)]
+        elif isinstance(model_input, ChatPromptValue):
+            messages = model_input.to_messages()
+        else:
             return super()._convert_input(model_input)
-        messages = [to_message(item, position) for position, item in enumerate(model_input)]
-        return ChatPromptValue.model_construct(messages=messages)
+        return ChatPromptValue.model_construct(messages=shield_tool_results(messages))
 
     @property
     def _llm_type(self) -> str:
@@ -307,13 +322,14 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return traced_settings(CallConfig(self))
+        config = CallConfig(self)
+        return traced_settings(config, thinking=thinks_at_first(config))
 
     def _get_invocation_params(
         self, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
         sent = self._traced(stop, kwargs)
-        return {"_type": self._llm_type, "stop": stop, **without_secrets(kwargs), **sent}
+        return {"_type": self._llm_type, "stop": stop, **traced_arguments(kwargs), **sent}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(**self._traced(stop, kwargs))
@@ -325,7 +341,8 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
             config = CallConfig(self, {**kwargs, "stop": stop})
         except InvalidRequestError:
             return {}  # the call will raise it, inside its trace
-        return {**traced_settings(config), "stop": config.settings.stop}
+        sent = traced_settings(config, thinking=thinks_at_first(config))
+        return {**sent, "stop": config.settings.stop}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         config = CallConfig(self, {**kwargs, "stop": stop})

@@ -1,6 +1,6 @@
 """The follow-ups of a call, which go on until it has a usable reply or none is to be had."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
@@ -8,15 +8,16 @@ from langchain_core.messages import BaseMessage
 from .._config.call_config import CallConfig
 from .._http.steps import Flow
 from .._request.history import Conversation
-from .._request.tool_choice import ToolChoice
-from .._request.tools import is_server_tool
+from .._request.tool_choice import ToolChoice, read_tool_choice
+from .._request.tools import client_tool_names, is_server_tool, normalize_tools
 from .._response.message import CallResult
 from .._response.parts import ToolCallPart
 from .._response.reply import TURN_ENDED, Listener, ModelReply
 from .._structured.answer_check import AnswerCheck
 from .._support.log import logger
+from .._wire.json import Json
 from .._wire.web import DEEPSEEK_WEB_TOOLS
-from ..errors import DeepSeekError
+from ..errors import DeepSeekError, InvalidRequestError
 from . import forcing
 from .drafts import Ask
 from .exchange import Exchange
@@ -28,13 +29,36 @@ def first_ask(
     conversation: Conversation, choice: ToolChoice, check: AnswerCheck | None, config: CallConfig
 ) -> Ask:
     """Name the tool at once where there is nothing to choose and nothing to think about."""
-    # Naming the only client tool would leave a server tool no turn in which to search.
-    has_server_tools = any(map(is_server_tool, conversation.tools))
-    has_one_tool = choice.mode == "forced" or (len(choice.allowed) == 1 and not has_server_tools)
-    must_think = config.insists_on_thinking or (config.extended and config.thinking)
-    if choice.must_call and has_one_tool and not must_think:
+    if _is_named_at_once(conversation.tools, choice, config):
         return Ask(conversation, replace(choice, mode="forced"), thinking=False, check=check)
     return Ask(conversation, choice, config.thinking, check)
+
+
+def thinks_at_first(config: CallConfig) -> bool:
+    """Say whether the first request has thinking on, for a trace, which starts before the call."""
+    given = config.tool_choice
+    is_free = given in (None, False, "auto")
+    if not config.thinking or (is_free and not config.response_format):
+        return config.thinking
+    if isinstance(config.tools, Iterator):  # reading it here would leave the call no tools
+        return True
+    try:
+        tools = normalize_tools(config.tools)
+        names = client_tool_names(tools)
+        if config.response_format:  # one more tool, whose name makes no difference here
+            names = (*names, "answer")
+            given = "answer" if given == "none" else "any" if is_free else given
+        return not _is_named_at_once(tools, read_tool_choice(given, names), config)
+    except InvalidRequestError:
+        return True  # the call will raise it, inside its trace
+
+
+def _is_named_at_once(tools: Sequence[Json], choice: ToolChoice, config: CallConfig) -> bool:
+    # Naming the only client tool would leave a server tool no turn in which to search.
+    has_server_tools = any(map(is_server_tool, tools))
+    has_one_tool = choice.mode == "forced" or (len(choice.allowed) == 1 and not has_server_tools)
+    must_think = config.insists_on_thinking or (config.extended and config.thinking)
+    return choice.must_call and has_one_tool and not must_think
 
 
 class FollowUps:

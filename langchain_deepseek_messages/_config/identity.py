@@ -1,9 +1,11 @@
 """What a trace shows of a call, and what an LLM cache knows it by."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 from .._wire.json import encode
+from .arguments import without_secrets
 from .call_config import CallConfig
 from .fields import names_with
 from .settings import SETTING_NAMES, Settings
@@ -14,12 +16,21 @@ _ANSWER_DEFAULTS = {
 }
 
 
-def traced_settings(config: CallConfig) -> dict[str, Any]:
+def traced_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's arguments without secrets, even those that a gateway takes in the body."""
+    shown = without_secrets(given)
+    for holder in ("extra_body", "model_kwargs"):
+        if holder in shown and isinstance(shown[holder], Mapping):
+            shown[holder] = traced_arguments(shown[holder])
+    return shown
+
+
+def traced_settings(config: CallConfig, *, thinking: bool) -> dict[str, Any]:
     """Return the main settings as they are sent, with aliases and defaults resolved."""
     return {
         "model": config.model.name,
-        "thinking": config.thinking,
-        "reasoning_effort": config.effort,
+        "thinking": thinking,
+        "reasoning_effort": config.effort if thinking else None,
         "max_tokens": config.max_tokens,
         "temperature": config.settings.temperature,
         "top_p": config.settings.top_p,

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.prompt_values import ChatPromptValue
 from PIL import Image
 
 from langchain_deepseek_messages.errors import AttachmentWarning, InvalidRequestError
@@ -130,3 +131,49 @@ def test_documents_past_the_limit_or_the_policy_give_way():
     with quietly():
         assert sent(returning(*[PDF] * 21)).prompt.count("cannot be shown") == 5
         assert "cannot be shown" in sent(returning(PDF), attachments={"upload": False}).prompt
+
+
+@pytest.mark.parametrize(
+    ("block", "shown"),
+    [
+        ({**image_block(b"abc"), "source_type": "base64"}, "image/png, 3 bytes"),
+        ({"type": "file", "source_type": "id", "file_id": "a", "size": 1}, '"file_id":"a"'),
+        ({"type": "file", "source_type": "url", "link": "x"}, '"link":"x"'),
+        ({"type": "file", "source_type": ["url"]}, '["url"]'),
+        ({"type": "file", "file": {"file_id": ""}}, '"file_id":""'),
+        ({"type": "image", "text": "A cat"}, "A cat"),
+        ({"type": "image", "url": "a.png", "extras": "none"}, "a.png"),
+        ({"type": ["object", "null"]}, '{"type":["object","null"]}'),
+        ({"type": {"name": "bug"}}, '{"type":{"name":"bug"}}'),
+    ],
+)
+def test_a_block_that_langchain_cannot_convert_is_sent(block, shown):
+    history = [HumanMessage("Go"), calling("a"), result("a", [block])]
+    with quietly():
+        assert shown in sent(history).prompt
+        assert shown in sent(ChatPromptValue(messages=history)).prompt
+    assert history[-1].content == [block]
+
+
+@pytest.mark.parametrize(
+    ("block", "notes"),
+    [
+        (
+            {"type": "file", "text": "body", "id": "F1", "url": "http://127.0.0.1/x"},
+            '{"id":"F1","url":"http://127.0.0.1/x"}',
+        ),
+        (
+            {"type": "document", "text": "body", "source": "wiki", "metadata": {"type": "memo"}},
+            '{"source":"wiki","metadata":{"type":"memo"}}',
+        ),
+        (
+            {**image_block(PNG), "id": "lc_1", "text": "A cat", "metadata": {"author": "bob"}},
+            '{"text":"A cat","metadata":{"author":"bob"}}',
+        ),
+        ({"type": "video", "url": "http://127.0.0.1/v", "text": "Hello"}, '{"text":"Hello"}'),
+        ({**PDF, "extras": {"filename": "a.pdf", "pages": 2}}, '{"extras":{"pages":2}}'),
+    ],
+)
+def test_only_the_fields_that_are_sent_as_media_are_left_out_of_the_notes(block, notes):
+    with quietly():
+        assert notes in sent(returning(block)).prompt
