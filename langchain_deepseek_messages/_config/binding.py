@@ -19,3 +19,7 @@ class ModelBinding(RunnableBinding[LanguageModelInput, AIMessage]):
     def lc_id(cls) -> list[str]:
         """Dump as LangChain's own class, which `loads` knows."""
         return RunnableBinding.lc_id()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as LangChain's own class too, so that stored data names no private one."""
+        return RunnableBinding.model_construct, (), self.__getstate__()

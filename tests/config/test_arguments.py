@@ -93,10 +93,12 @@ def test_a_derived_profile_follows_the_model_and_a_given_one_stays():
 
 def test_a_pickle_names_only_public_paths():
     model = ChatDeepSeekMessages(api_key=KEY, attachments={"upload": False})
-    stored = pickle.dumps(model)
+    bound = model.bind(temperature=1)
+    stored = pickle.dumps([model, bound])
     texts = [text for _, text, _ in pickletools.genops(stored) if isinstance(text, str)]
     assert [text for text in texts if text.startswith("langchain_") and "._" in text] == []
-    assert pickle.loads(stored) == model
+    opened, opened_bound = pickle.loads(stored)
+    assert (opened, opened_bound.bound, opened_bound.kwargs) == (model, model, bound.kwargs)
 
 
 async def _awaited(model):
