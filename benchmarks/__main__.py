@@ -6,10 +6,11 @@ import cProfile
 import os
 import platform
 import pstats
+from functools import partial
 
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 
-from . import cache, paced
+from . import cache, paced, shares
 from .clients import CLIENTS, PEERS, ours
 from .frames import replay
 from .loopback import serve
@@ -87,9 +88,27 @@ def prompt_cache():
 def profile(workload, url, runner):
     work = Trial(workload, ours, url, runner).work
     with frozen_heap(), cProfile.Profile() as profiler:
-        for _ in range(10 * workload.repeats):
-            work()
+        repeat(work, 10 * workload.repeats)
     pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(70)
+
+
+def repeat(work, times):
+    for _ in range(times):
+        work()
+
+
+def where_cpu_goes(workloads, url, runner):
+    def show(label, work):
+        with frozen_heap():
+            row(label, *(f"{share:.0%}" for share in shares.shares(work).values()))
+
+    header("Share of CPU", *shares.COLUMNS)
+    with paced.paced_server(tls=False) as paced_url:
+        for label, work in paced.works_to_profile(paced_url, runner):
+            show(label, work)
+    for workload in workloads:
+        work = Trial(workload, ours, url, runner).work
+        show(workload.label, partial(repeat, work, workload.repeats))
 
 
 def main():
@@ -101,6 +120,7 @@ def main():
     paced_by_name = {work.name: work for work in paced.PACED}
     parser.add_argument("--paced", nargs="+", choices=paced_by_name, help="just these paced rows")
     parser.add_argument("--no-peers", action="store_true", help="leave the peers out of those")
+    parser.add_argument("--shares", action="store_true", help="show which packages use our CPU")
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     with serve(replay) as url, asyncio.Runner() as runner:
@@ -109,6 +129,9 @@ def main():
         if options.paced:
             works = [paced_by_name[name] for name in options.paced]
             at_a_models_pace(works, runner, paced_rounds, clients)
+        elif options.shares:
+            names = "invoke", "history", "long-invoke"
+            where_cpu_goes([by_name[name] for name in names], url, runner)
         elif options.profile:
             profile(by_name[options.profile], url, runner)
         elif options.only:

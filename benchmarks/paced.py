@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from .clients import PEERS, ours, ours_on_aiohttp
@@ -120,6 +120,18 @@ def paced_server(*, tls):
                 yield url
         finally:
             del os.environ["SSL_CERT_FILE"]
+
+
+def works_to_profile(url, runner):
+    """Yield the rows that we lose. A profile sees one thread, so one `invoke` stands for twenty."""
+    models = {name: CLIENTS[name](f"{url}/{TOKENS}") for name in ("ours", "ours on aiohttp")}
+    for name in models:
+        check(PACED[0].run(CLIENTS[name](f"{url}/5"), 1, runner), 5)  # imports
+    ainvokes, _, _, crowd = PACED
+    for work, name in (ainvokes, "ours"), (ainvokes, "ours on aiohttp"), (crowd, "ours on aiohttp"):
+        yield f"{work.label}, {name}", partial(work.run, models[name], work.count, runner)
+    check([ours(f"{url}/5").invoke("Go.").text], 5)
+    yield "A paced `invoke`", partial(models["ours"].invoke, "Go.")
 
 
 def measure(work, build, url, runner, rounds):
