@@ -24,6 +24,8 @@ from .exchange import Exchange
 from .modes import tool_mode
 from .slips import Slip, find_slip, miswritten_calls
 
+_FREE_CHOICES = (None, False, "auto")
+
 
 def first_ask(
     conversation: Conversation, choice: ToolChoice, check: AnswerCheck | None, config: CallConfig
@@ -34,11 +36,17 @@ def first_ask(
     return Ask(conversation, choice, config.thinking, check)
 
 
+def choice_with_answer(given: object, answer_tool: str) -> object:
+    """Return the tool choice under `response_format`, where every reply must make a call."""
+    if given == "none":
+        return answer_tool
+    return "any" if given in _FREE_CHOICES else given
+
+
 def thinks_at_first(config: CallConfig) -> bool:
     """Say whether the first request has thinking on, for a trace, which starts before the call."""
     given = config.tool_choice
-    is_free = given in (None, False, "auto")
-    if not config.thinking or (is_free and not config.response_format):
+    if not config.thinking or (given in _FREE_CHOICES and not config.response_format):
         return config.thinking
     if isinstance(config.tools, Iterator):  # reading it here would leave the call no tools
         return True
@@ -47,7 +55,7 @@ def thinks_at_first(config: CallConfig) -> bool:
         names = client_tool_names(tools)
         if config.response_format:  # one more tool, whose name makes no difference here
             names = (*names, "answer")
-            given = "answer" if given == "none" else "any" if is_free else given
+            given = choice_with_answer(given, "answer")
         return not _is_named_at_once(tools, read_tool_choice(given, names), config)
     except InvalidRequestError:
         return True  # the call will raise it, inside its trace

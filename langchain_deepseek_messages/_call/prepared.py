@@ -30,7 +30,7 @@ from .connection import connect
 from .drafts import draft_body, serialize
 from .exchange import Exchange
 from .fitting import ContextFit
-from .followups import FollowUps, first_ask
+from .followups import FollowUps, choice_with_answer, first_ask
 from .message_ids import unless_repeated
 from .moderation import name_suspects
 from .modes import tool_mode
@@ -56,7 +56,7 @@ class PreparedCall:
         if config.response_format:
             check = AnswerCheck(Target(config.response_format))
             self._bound_tools = normalize_tools([*self._bound_tools, check.target.tool])
-            choice = check.target.name if choice == "none" else _at_least_any(choice)
+            choice = choice_with_answer(choice, check.target.name)
         self._report = Report(messages, strict=config.settings.history_policy == "strict")
         conversation = read_history(messages, self._bound_tools, config, self._report)
         if not conversation.turns:
@@ -161,10 +161,6 @@ class PreparedCall:
             error.raw_message = self._result.to_message()
         elif isinstance(error, ContentRefusedError):
             name_suspects(error, self._messages)
-
-
-def _at_least_any(choice: object) -> object:
-    return "any" if choice in (None, False, "auto") else choice
 
 
 def _turns_of_last_request(messages: Sequence[BaseMessage]) -> int:
