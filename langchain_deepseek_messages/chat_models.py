@@ -23,11 +23,11 @@ from ._call.followups import thinks_at_first
 from ._call.prepared import PreparedCall
 from ._call.results import review_result
 from ._call.tokens import estimate_request, estimate_text
-from ._config.arguments import DerivedProfile, hide_secrets, read_arguments
+from ._config.arguments import DerivedProfile, hide_secrets, read_arguments, without_secrets
 from ._config.binding import ModelBinding
 from ._config.call_config import CallConfig
 from ._config.fields import describe
-from ._config.identity import cache_key, traced_arguments, traced_settings
+from ._config.identity import cache_key, traced_settings
 from ._config.pickling import restored_state, storable_state
 from ._config.profile import build_profile
 from ._config.settings import Settings
@@ -329,7 +329,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         self, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
         sent = self._traced(stop, kwargs)
-        return {"_type": self._llm_type, "stop": stop, **traced_arguments(kwargs), **sent}
+        return {"_type": self._llm_type, "stop": stop, **without_secrets(kwargs), **sent}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(**self._traced(stop, kwargs))

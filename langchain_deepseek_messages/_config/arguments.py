@@ -70,8 +70,9 @@ def without_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that a trace may show."""
     public = (name for name in given if not (_is_secret(name) or name.startswith("_")))
     shown = {name: given[name] for name in public}
-    if isinstance(given.get("model_kwargs"), Mapping):
-        shown["model_kwargs"] = without_secrets(given["model_kwargs"])
+    for holder in ("extra_body", "model_kwargs"):  # a gateway may take its key in the body
+        if isinstance(given.get(holder), Mapping):
+            shown[holder] = without_secrets(given[holder])
     return shown
 
 

@@ -1,11 +1,9 @@
 """What a trace shows of a call, and what an LLM cache knows it by."""
 
 import hashlib
-from collections.abc import Mapping
 from typing import Any
 
 from .._wire.json import encode
-from .arguments import without_secrets
 from .call_config import CallConfig
 from .fields import names_with
 from .settings import SETTING_NAMES, Settings
@@ -14,15 +12,6 @@ _ANSWER_DEFAULTS = {
     name: Settings.model_fields[name].default
     for name in sorted(SETTING_NAMES - names_with("delivery", Settings))
 }
-
-
-def traced_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a call's arguments without secrets, even those that a gateway takes in the body."""
-    shown = without_secrets(given)
-    for holder in ("extra_body", "model_kwargs"):
-        if holder in shown and isinstance(shown[holder], Mapping):
-            shown[holder] = traced_arguments(shown[holder])
-    return shown
 
 
 def traced_settings(config: CallConfig, *, thinking: bool) -> dict[str, Any]:
