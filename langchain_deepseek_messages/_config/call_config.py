@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
-from .._wire.json import Json
+from .._wire.json import Json, option_of
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog, Currency, Prices
 from .arguments import TOOL_ARGUMENTS, read_arguments
@@ -49,8 +49,8 @@ class CallConfig:
         self.is_official = self.root == OFFICIAL_ROOT
 
         self.extra_fields = _extra_fields(settings)
-        self.has_title = _field(self.extra_fields, "title", "enabled") is True
-        self.has_high_safety = _field(self.extra_fields, "safety_check", "level") == "high"
+        self.has_title = option_of(self.extra_fields, "title", "enabled") is True
+        self.has_high_safety = option_of(self.extra_fields, "safety_check", "level") == "high"
         tool_types = _tool_types(self.tools)
         self.has_web_tools = not tool_types.isdisjoint(DEEPSEEK_WEB_TOOLS)
         self.extended = self.has_title or self.has_high_safety or self.has_web_tools
@@ -141,10 +141,6 @@ def _extra_fields(settings: Settings) -> Json:
     if settings.safety_check:
         fields["safety_check"] = {"level": settings.safety_check}
     return fields
-
-
-def _field(fields: Json, name: str, key: str) -> object:
-    return fields[name].get(key) if isinstance(fields.get(name), Mapping) else None
 
 
 def _tool_types(tools: object) -> set[str | None]:

@@ -26,7 +26,7 @@ def with_retries(
     admission: Admission,
     max_retries: int,
     timeout: float,
-    can_repeat: Callable[[DeepSeekError], bool] = lambda error: True,
+    can_repeat: Callable[[DeepSeekError], bool],
 ) -> Flow[T]:
     """Run a flow when its turn comes, and again after each failure that may pass."""
     patience = _Patience(admission, max_retries, timeout)

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from typing_extensions import TypedDict
 
-from .._wire.json import Json, encode
+from .._wire.json import Json, encode, option_of
 
 FINGERPRINT_KEY = "fingerprint"
 MARK_LENGTH = 4
@@ -79,9 +79,9 @@ def build_fingerprint(
     return {
         "version": 1,
         "model": body["model"],
-        "user": mark(encode(_option(body, "metadata", "user_id"))),
-        "thinking": _option(body, "thinking", "type") != "disabled",
-        "effort": str(_option(body, "output_config", "effort") or "high"),
+        "user": mark(encode(option_of(body, "metadata", "user_id"))),
+        "thinking": option_of(body, "thinking", "type") != "disabled",
+        "effort": str(option_of(body, "output_config", "effort") or "high"),
         "choice": {"none": "none", "tool": f"tool:{choice.get('name')}"}.get(
             choice.get("type"), "auto"
         ),
@@ -96,10 +96,6 @@ def build_fingerprint(
         "history": marks[count],
         "previous": marks.get(previous_turns, ""),
     }
-
-
-def _option(body: Json, name: str, key: str) -> object:
-    return body[name].get(key) if isinstance(body.get(name), dict) else None
 
 
 def read_fingerprint(metadata: Json) -> Fingerprint | None:

@@ -22,6 +22,7 @@ _BLOCK_FIELDS = frozenset(
     | {"source_type", "text", "type", "url"}
 )
 _DOCUMENT_FIELDS = _BLOCK_FIELDS | {"citations", "context", "title"}
+URL_FIELDS = ("url", "image_url", "file_url", "audio_url", "video_url")
 SOURCE_HOLDERS = ("file", "image_url", "source", "input_audio", "audio_url", "video_url")
 
 
@@ -110,7 +111,7 @@ def read_source(block: Json) -> Source:
         text, data = text or data or _first(fields, "url") or "", None
     elif form == "content":
         text = _content_text(fields.get("content"))
-    url = _first(fields, "url", "image_url", "file_url", "audio_url", "video_url")
+    url = _first(fields, *URL_FIELDS)
     title = _first(fields, "title", "filename") or ""
     mime_type = _first(fields, "mime_type", "media_type", "mimeType")
     located = data or url or ""

@@ -1,12 +1,11 @@
 """Finds the fields that a tool has put beside its media, such as a caption, so none is lost."""
 
 from .._wire.json import Json
-from .media import SOURCE_HOLDERS, holds_image, read_source
+from .media import SOURCE_HOLDERS, URL_FIELDS, holds_image, read_source
 
 _HOLDERS = frozenset({"extras", "metadata", *SOURCE_HOLDERS})
 _BOOKKEEPING = frozenset({"cache_control", "detail", "index", "source_type", "type"})
 _ENCODING_FIELDS = frozenset({"base64", "file_data", "media_type", "mimeType", "mime_type"})
-_URL_FIELDS = ("url", "image_url", "file_url", "audio_url", "video_url")
 
 
 def unread_fields(block: Json, *, is_replaced: bool) -> Json:
@@ -37,7 +36,7 @@ def _used_values(block: Json, *, is_replaced: bool) -> Json:
         if source.data is not None and source.mime_type:  # base64, which is no use as text
             used["data"] = source.data
         return used
-    used |= {"data": source.data, **dict.fromkeys(_URL_FIELDS, source.url)}
+    used |= {"data": source.data, **dict.fromkeys(URL_FIELDS, source.url)}
     return used if is_replaced else used | {"file_id": source.file_id, "id": source.file_id}
 
 
@@ -55,7 +54,7 @@ def _unused(fields: Json, used: Json, *, is_metadata: bool) -> Json:
 def _is_encoding(name: str, value: object) -> bool:
     if not isinstance(value, str):
         return False
-    is_data_url = name in ("data", *_URL_FIELDS) and value[:5].lower() == "data:"
+    is_data_url = name in ("data", *URL_FIELDS) and value[:5].lower() == "data:"
     return is_data_url or name in _ENCODING_FIELDS
 
 

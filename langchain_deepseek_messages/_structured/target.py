@@ -7,7 +7,7 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, RootModel
 
 from .._request.schemas.definitions import SCHEMA_KEYS, check_size
-from .._request.schemas.references import follow_pointer
+from .._request.schemas.references import TABLES, follow_pointer
 from .._request.tools import describes_object, normalize_tool, repair_schema
 from .._support.forking import importing
 from .._wire.json import Json, encode
@@ -18,7 +18,6 @@ from .spellings import other_spellings
 _DEFAULT_NAME = "answer"
 _DEFAULT_DESCRIPTION = "Give the final answer, as the arguments of this call."
 _WRAPPER_KEY = "value"
-_TABLES = ("$defs", "definitions")
 _LARGE_CHARACTERS = 10_000
 
 
@@ -133,9 +132,9 @@ def _as_only_property(schema: Json, name: str) -> Json:
     inner = repaired.schema
     for referrer in repaired.referrers:
         inner.pop("$id", None)
-        if not referrer["$ref"].startswith(tuple(f"#/{table}/" for table in _TABLES)):
+        if not referrer["$ref"].startswith(tuple(f"#/{table}/" for table in TABLES)):
             referrer["$ref"] = f"#/properties/{_WRAPPER_KEY}{referrer['$ref'][1:]}"
-    tables = {table: inner.pop(table) for table in _TABLES if table in inner}
+    tables = {table: inner.pop(table) for table in TABLES if table in inner}
     return {"properties": {_WRAPPER_KEY: inner}, "required": [_WRAPPER_KEY], **tables}
 
 

@@ -1,7 +1,7 @@
 """JSON as the service reads and writes it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -10,6 +10,11 @@ Json = dict[str, Any]
 
 # DeepSeek's parser stops at 128 levels, and arguments must fit inside a later request.
 MAX_ARGUMENT_DEPTH = 100
+
+
+def option_of(body: Json, name: str, key: str) -> object:
+    """Return a key of one of a body's objects, or None if that is missing or is no object."""
+    return body[name].get(key) if isinstance(body.get(name), Mapping) else None
 
 
 def parse_arguments(text: str) -> Json | None:

@@ -44,7 +44,7 @@ class StandardRequest:
     stop: tuple[str, ...]
 
     def completion_payload(self) -> dict[str, Any]:
-        """Return the body for an OpenAI-style `/completions` config."""
+        """Return the body for an OpenAI-style `/completions` route."""
         sampling = {name: getattr(self, name) for name in _SAMPLING}
         return {
             "model": self.resolved_model,

@@ -6,7 +6,7 @@ They follow DeepSeek's documentation and public reports of its errors.
 from collections.abc import Iterator
 from typing import Any
 
-from .._wire.json import Json
+from .._wire.json import Json, option_of
 from ._wire import RejectedError, list_at, type_of
 
 _REMINDER_PARTS = 5
@@ -15,8 +15,8 @@ _REMINDER_PARTS = 5
 def check_extended_mode(body: Json, *, thinking: bool, is_pro: bool) -> None:
     tools = list_at(body, "tools")
     has_web = any(type_of(tool).startswith("deepseek_") for tool in tools)
-    has_title = _option(body, "title", "enabled") is True
-    safety = _option(body, "safety_check", "level") or "low"
+    has_title = option_of(body, "title", "enabled") is True
+    safety = option_of(body, "safety_check", "level") or "low"
     if safety not in ("low", "high"):
         raise RejectedError("safety_check.level must be low or high")
     if not (has_web or has_title or safety == "high"):
@@ -28,7 +28,11 @@ def check_extended_mode(body: Json, *, thinking: bool, is_pro: bool) -> None:
         raise RejectedError(
             f"client tools can only be used together with {features} in thinking mode"
         )
-    if safety == "high" and not has_web and _option(body, "tool_choice", "type") in ("any", "tool"):
+    if (
+        safety == "high"
+        and not has_web
+        and option_of(body, "tool_choice", "type") in ("any", "tool")
+    ):
         raise RejectedError("tool_choice must be auto or none with safety_check")
     if any(tool.get("defer_loading") for tool in tools):
         raise RejectedError(f"`defer_loading` cannot be used together with {features}")
@@ -49,10 +53,6 @@ def rewrite_reminders(messages: list[Any]) -> None:
                 if text.count(",") < _REMINDER_PARTS - 1:
                     raise RejectedError("latest_reminder must have five comma-separated parts")
                 message["role"] = "user"
-
-
-def _option(body: Json, name: str, key: str) -> object:
-    return body[name].get(key) if isinstance(body.get(name), dict) else None
 
 
 def _blocks_in_results(body: Json) -> Iterator[Any]:

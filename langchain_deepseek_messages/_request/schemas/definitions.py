@@ -12,14 +12,13 @@ from typing_extensions import is_typeddict
 
 from ..._wire.json import Json
 from .misplaced import SCHEMA_KEYWORDS, check_no_stray_parameters, check_no_stray_schema
-from .references import can_inline, follow_pointer, has_references
+from .references import TABLES, can_inline, follow_pointer, has_references
 from .typed_dicts import as_model
 
 MAX_DEPTH = 100  # DeepSeek's parser stops at 128 levels of the whole request
 MAX_NODES = 500_000
 
 SCHEMA_KEYS = ("input_schema", "parameters", "inputSchema")
-_TABLES = ("$defs", "definitions")
 
 
 class Definition(NamedTuple):
@@ -118,7 +117,7 @@ def _from_generated(schema: Json, name: str = "", description: str | None = None
         schema = _with_own_root(schema)
     else:
         inlined = dereference_refs(schema) if has_references(schema) else schema
-        schema = {key: value for key, value in inlined.items() if key not in _TABLES}
+        schema = {key: value for key, value in inlined.items() if key not in TABLES}
     name, own_description = name or schema.get("title", ""), schema.pop("description", "")
     return Definition(name, description or own_description, _without_titles(schema))
 
@@ -136,5 +135,5 @@ def _without_titles(schema: Json, key_above: str = "") -> Json:
     return {
         key: _without_titles(value, key) if isinstance(value, dict) else value
         for key, value in schema.items()
-        if key != "title" or (isinstance(value, dict) and key_above in ("properties", *_TABLES))
+        if key != "title" or (isinstance(value, dict) and key_above in ("properties", *TABLES))
     }

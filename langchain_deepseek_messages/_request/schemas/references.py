@@ -11,6 +11,8 @@ from ..._wire.json import Json
 
 Path = tuple[str, ...]
 
+TABLES = ("$defs", "definitions")
+
 # Inlining is given up only past both: small schemas must keep the bytes that threads have cached.
 _MAX_INLINED_CHARACTERS = 100_000
 _MAX_INLINED_GROWTH = 8
@@ -121,7 +123,7 @@ def can_inline(schema: Json) -> bool:
         target = follow_pointer(schema, value.get("$ref"))
         return inlined_size(target) if isinstance(target, dict) else float("inf")
 
-    used = {key: item for key, item in schema.items() if key not in ("$defs", "definitions")}
+    used = {key: item for key, item in schema.items() if key not in TABLES}
     written = len(json.dumps(schema, default=str))
     return inlined_size(used) <= max(_MAX_INLINED_CHARACTERS, _MAX_INLINED_GROWTH * written)
 
