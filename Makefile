@@ -10,7 +10,7 @@ demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
 
 test: lint
-	$(BIN)/pytest -q --cov -n auto
+	$(BIN)/pytest -q -n auto $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -171,7 +171,7 @@ async def test_a_used_model_can_be_copied(serve, duplicate):
 
 
 async def test_idle_connections_expire_with_no_further_call(serve, monkeypatch):
-    monkeypatch.setattr("langchain_deepseek_messages._http.shelves.KEEP_ALIVE_SECONDS", 0.5)
+    monkeypatch.setattr("langchain_deepseek_messages._http.idle.KEEP_ALIVE_SECONDS", 0.5)
     served = serve(echo)
     served.model.invoke("Sync")
     await served.model.ainvoke("Async")

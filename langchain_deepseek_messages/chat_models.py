@@ -31,12 +31,12 @@ from ._config.identity import cache_key, traced_settings
 from ._config.pickling import restored_state, storable_state
 from ._config.profile import build_profile
 from ._config.settings import Settings
-from ._http import drivers
+from ._flow import drivers
 from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
-from ._http.requests import Clients
+from ._http.session import Clients
+from ._request.nonstandard import wrap_nonstandard_blocks
 from ._request.roles import to_message
-from ._request.shielding import shield_tool_results
 from ._request.tools import normalize_tools
 from ._response.message import PROVIDER, generation_info
 from ._structured import answer_check
@@ -314,7 +314,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
             messages = model_input.to_messages()
         else:
             return super()._convert_input(model_input)
-        return ChatPromptValue.model_construct(messages=shield_tool_results(messages))
+        return ChatPromptValue.model_construct(messages=wrap_nonstandard_blocks(messages))
 
     @property
     def _llm_type(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ._http.steps import Flow, Invoke
+from ._flow.steps import Flow, Invoke
 from ._wire.json import encode
 from .errors import RequestExtensionError
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow
 from .._http.admission import Admission
 from .._http.failures import request_id, translated
 from .._http.json_api import JsonApi
 from .._http.requests import HttpRequest
 from .._http.responses import drain, open_response
-from .._http.steps import Flow
 from .._response.message import CallResult
 from .._response.reply import Listener, ModelReply
 from .._response.usage import usage_metadata

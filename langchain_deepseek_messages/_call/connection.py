@@ -5,9 +5,9 @@ import os
 from pydantic import SecretStr
 
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow, Invoke
 from .._http.endpoint import API_KEY_VARIABLE, Endpoint
 from .._http.json_api import JsonApi
-from .._http.steps import Flow, Invoke
 from ..attachments._files import FilesApi
 from ..errors import MissingCredentialError
 

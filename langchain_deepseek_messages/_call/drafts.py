@@ -10,8 +10,8 @@ from .._request.body import build_body
 from .._request.fingerprint import Fingerprint, build_fingerprint, cut_points
 from .._request.history import Conversation
 from .._request.media import Attachment
-from .._request.report import Report
 from .._request.tool_choice import ToolChoice
+from .._request.warnings import Warnings
 from .._structured.answer_check import AnswerCheck
 from .._wire.json import Json, encode, mend_surrogates
 from ..errors import InvalidRequestError
@@ -42,13 +42,13 @@ def draft_body(ask: Ask, config: CallConfig, fit: ContextFit, *, filler: bool = 
 
 
 def serialize(
-    body: Json, blocks: dict[Attachment, Json], report: Report, previous_turns: int = 0
+    body: Json, blocks: dict[Attachment, Json], warnings: Warnings, previous_turns: int = 0
 ) -> tuple[bytes, Fingerprint]:
     """Write a body as JSON, with these blocks in place of its attachments.
 
     It is written in the pieces that its fingerprint needs, so that nothing is encoded twice.
     """
-    write, messages = _writer(blocks, report), body["messages"]
+    write, messages = _writer(blocks, warnings), body["messages"]
     points = cut_points(messages, previous_turns)
     bounds = zip(points, pairwise([0, *points.values()]), strict=True)
     segments = {turns: write(messages[start:end])[1:-1] for turns, (start, end) in bounds}
@@ -60,14 +60,14 @@ def serialize(
     return b"".join([*pieces, b"}"]), build_fingerprint(body, segments, tools, previous_turns)
 
 
-def _writer(blocks: dict[Attachment, Json], report: Report) -> Callable[[object], bytes]:
+def _writer(blocks: dict[Attachment, Json], warnings: Warnings) -> Callable[[object], bytes]:
     def stand_in(value: Any) -> object:
         # Anything else that JSON lacks is an object in a past call's arguments.
         return mend_surrogates(blocks[value] if isinstance(value, Attachment) else str(value))
 
     def write(value: object) -> bytes:
         try:
-            return encode(value, stand_in, on_surrogates=report.mended_surrogates)
+            return encode(value, stand_in, on_surrogates=warnings.mended_surrogates)
         except (RecursionError, ValueError) as cause:
             raise InvalidRequestError(
                 "The request cannot be written as JSON: something in it is circular, nested too "

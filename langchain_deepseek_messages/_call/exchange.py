@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow
 from .._http.json_api import JsonApi
-from .._http.steps import Flow
 from .._request.fingerprint import Fingerprint
 from .._request.media import Attachment
-from .._request.report import Report
 from .._request.tools import client_tool_names, wire_name
+from .._request.warnings import Warnings
 from .._response.message import CallResult
 from .._response.reply import CallRules, Listener, ModelReply
 from .._response.usage import usage_metadata
@@ -50,7 +50,7 @@ class Exchange:
     Args:
         config: The call's settings.
         api: Where the requests go.
-        report: Collects the warnings about them.
+        warnings: Collects the warnings about them.
         fit: How much of the history they carry.
         bill: Counts and prices them.
         previous_turns: How many turns the thread's last request had.
@@ -60,7 +60,7 @@ class Exchange:
         self,
         config: CallConfig,
         api: JsonApi,
-        report: Report,
+        warnings: Warnings,
         fit: ContextFit,
         bill: Bill,
         previous_turns: int,
@@ -69,7 +69,7 @@ class Exchange:
         """That of the first request that was answered."""
         self._config = config
         self._api = api
-        self._report = report
+        self._warnings = warnings
         self._fit = fit
         self._bill = bill
         self._tries_filler = False
@@ -78,7 +78,7 @@ class Exchange:
     @cached_property
     def _resolver(self) -> Resolver:
         policy, reads_images = self._config.settings.attachments, self._config.model.images
-        return Resolver(FilesApi(self._api), policy, self._report, reads_images=reads_images)
+        return Resolver(FilesApi(self._api), policy, self._warnings, reads_images=reads_images)
 
     def resolve(self, ask: Ask) -> Flow[tuple[dict[Attachment, Json], JsonApi]]:
         """Return the blocks for a request's attachments, and the API to send it to."""
@@ -95,7 +95,7 @@ class Exchange:
         while True:
             body = draft_body(ask, self._config, self._fit, filler=self._tries_filler)
             blocks, api = yield from self.resolve(ask)
-            content, fingerprint = serialize(body, blocks, self._report, self._previous_turns)
+            content, fingerprint = serialize(body, blocks, self._warnings, self._previous_turns)
             attempts = Attempts(self._config, api, self._bill, result, listener, new_reply)
             parts_before = len(result.parts)
             try:
@@ -114,7 +114,7 @@ class Exchange:
         return reply
 
     def _extended(self, body: Json, content: bytes) -> Flow[ExtendedBody]:
-        self._report.warn()
+        self._warnings.flush()
         extended = ExtendedBody(content)
         yield from extended.extend(self._config.settings.request_extensions)
         if len(extended.content) > MAX_REQUEST_BYTES:

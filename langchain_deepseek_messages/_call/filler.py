@@ -5,13 +5,13 @@ DeepSeek refuses a past tool turn with no thinking block. The filler is unsigned
 
 from typing import Any
 
-from .._support.recent import Recent
+from .._support.lru import LruCache
 from .._wire.blocks import thinking_block
 from .._wire.json import Json
 
 _FILLER = thinking_block(".")
 
-needs_filler = Recent[bool](1000)
+needs_filler = LruCache[bool](1000)
 """The endpoints that have been seen to need it."""
 
 

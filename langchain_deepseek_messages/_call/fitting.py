@@ -11,8 +11,8 @@ from itertools import accumulate
 
 from .._config.call_config import CallConfig
 from .._request.history import Conversation
-from .._request.report import Report
 from .._request.turns import WireTurn
+from .._request.warnings import Warnings
 from .._wire.blocks import thinking_block
 from ..errors import ContextWindowExceededError, HistoryWarning
 
@@ -24,17 +24,17 @@ _MIN_BYTES_TO_SHED = 1024
 class ContextFit:
     """The `max_tokens` of a call's requests, and how much old reasoning they leave out."""
 
-    def __init__(self, config: CallConfig, conversation: Conversation, report: Report) -> None:
+    def __init__(self, config: CallConfig, conversation: Conversation, warnings: Warnings) -> None:
         self.max_tokens = config.max_tokens
-        self.shed_turns = 0 if report.strict else conversation.shed_turns
+        self.shed_turns = 0 if warnings.strict else conversation.shed_turns
         self._config = config
-        self._report = report
+        self._warnings = warnings
 
     def apply(self, conversation: Conversation) -> Conversation:
         if not self.shed_turns:
             return conversation
         note = "The thread does not fit the context, so its oldest reasoning is left out."
-        self._report.note(HistoryWarning, note)
+        self._warnings.note(HistoryWarning, note)
         old, recent = conversation.turns[: self.shed_turns], conversation.turns[self.shed_turns :]
         return replace(conversation, turns=[*map(_without_reasoning, old), *recent])
 
@@ -46,7 +46,7 @@ class ContextFit:
             turns: The history, with all of its reasoning.
             size: The bytes of the refused request.
         """
-        sizes = [0] * len(turns) if self._report.strict else list(map(_reasoning_bytes, turns))
+        sizes = [0] * len(turns) if self._warnings.strict else list(map(_reasoning_bytes, turns))
         left = sum(sizes[self.shed_turns :])
         if not (error.limit and error.input_tokens):
             return left >= _MIN_BYTES_TO_SHED and self._shed(sizes, left // 2, step=1)

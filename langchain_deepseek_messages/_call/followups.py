@@ -6,7 +6,7 @@ from dataclasses import replace
 from langchain_core.messages import BaseMessage
 
 from .._config.call_config import CallConfig
-from .._http.steps import Flow
+from .._flow.steps import Flow
 from .._request.history import Conversation
 from .._request.tool_choice import ToolChoice, read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools

@@ -9,11 +9,11 @@ from langchain_core.messages import BaseMessage
 
 from .._config.call_config import CallConfig
 from .._support.log import logger
-from .._support.recent import Recent
+from .._support.lru import LruCache
 
 _RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search can be short
 
-_seen = Recent[bool](1000)
+_seen = LruCache[bool](1000)
 
 
 def unless_repeated(

@@ -7,13 +7,13 @@ from functools import partial
 from langchain_core.messages import AIMessage, BaseMessage
 
 from .._config.call_config import CallConfig
-from .._http.steps import Flow
+from .._flow.steps import Flow
 from .._request.fingerprint import FINGERPRINT_KEY, read_fingerprint
 from .._request.history import Conversation, read_history
 from .._request.media import Attachment
-from .._request.report import Report
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools
+from .._request.warnings import Warnings
 from .._response.chunks import ChunkWriter
 from .._response.gaps import warn_of_gaps
 from .._response.message import CallResult
@@ -57,14 +57,14 @@ class PreparedCall:
             check = AnswerCheck(Target(config.response_format))
             self._bound_tools = normalize_tools([*self._bound_tools, check.target.tool])
             choice = choice_with_answer(choice, check.target.name)
-        self._report = Report(messages, strict=config.settings.history_policy == "strict")
-        conversation = read_history(messages, self._bound_tools, config, self._report)
+        self._warnings = Warnings(messages, strict=config.settings.history_policy == "strict")
+        conversation = read_history(messages, self._bound_tools, config, self._warnings)
         if not conversation.turns:
             raise InvalidRequestError("messages needs a user or assistant message with content.")
         names = client_tool_names(conversation.tools)
         self._check_extended_mode(has_client_tools=bool(names))
         self._ask = first_ask(conversation, read_tool_choice(choice, names), check, config)
-        self._fit = ContextFit(config, conversation, self._report)
+        self._fit = ContextFit(config, conversation, self._warnings)
         has_server_tools = any(map(is_server_tool, conversation.tools))
         as_blocks = as_blocks or has_server_tools
         self._result = CallResult(
@@ -94,7 +94,7 @@ class PreparedCall:
 
     def preview(self) -> Json:
         """Return the first request's body, with a stand-in for the id of each upload."""
-        blocks = preview_blocks(self._ask.conversation.attachments, self.config, self._report)
+        blocks = preview_blocks(self._ask.conversation.attachments, self.config, self._warnings)
         return self._plain_body(blocks)
 
     def count_tokens(self) -> Flow[int]:
@@ -102,8 +102,10 @@ class PreparedCall:
         return (yield from service.count_tokens(api, self._plain_body(blocks)))
 
     def _plain_body(self, blocks: dict[Attachment, Json]) -> Json:
-        content, _ = serialize(draft_body(self._ask, self.config, self._fit), blocks, self._report)
-        self._report.warn()
+        content, _ = serialize(
+            draft_body(self._ask, self.config, self._fit), blocks, self._warnings
+        )
+        self._warnings.flush()
         return dict(json.loads(content))
 
     def _check_extended_mode(self, *, has_client_tools: bool) -> None:
@@ -116,7 +118,7 @@ class PreparedCall:
         if has_client_tools:
             config.note_client_tools()
         if config.overrules_thinking:
-            self._report.note(
+            self._warnings.note(
                 SettingsWarning,
                 "Thinking is turned on: DeepSeek needs it for your own tools beside a web tool, a "
                 'title or safety_check="high".',
@@ -125,7 +127,7 @@ class PreparedCall:
     def _connect(self) -> Flow[Exchange]:
         api = yield from connect(self.config)
         previous_turns = _turns_of_last_request(self._messages)
-        return Exchange(self.config, api, self._report, self._fit, self._bill, previous_turns)
+        return Exchange(self.config, api, self._warnings, self._fit, self._bill, previous_turns)
 
     def _run(self, listener: Listener) -> Flow[None]:
         self._bill.check_limits()  # before any upload
@@ -152,7 +154,7 @@ class PreparedCall:
         return self._bill.metadata() | ({FINGERPRINT_KEY: fingerprint} if fingerprint else {})
 
     def _extended(self, added: Sequence[BaseMessage]) -> Conversation:
-        return read_history([*self._messages, *added], self._bound_tools, self.config, Report())
+        return read_history([*self._messages, *added], self._bound_tools, self.config, Warnings())
 
     def _describe_failure(self, error: DeepSeekError) -> None:
         if error.raw_message is not None:

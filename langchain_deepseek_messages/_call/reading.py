@@ -5,12 +5,13 @@ from time import monotonic
 
 import httpx
 
+from .._flow.steps import Flow
 from .._http.admission import Admission
 from .._http.failures import classify
 from .._http.json_api import JsonApi
 from .._http.responses import MAX_ERROR_BYTES, Deadline, check_encoding, read_body
 from .._http.sse import EventDecoder
-from .._http.steps import Flow, ReadInBulk
+from .._http.steps import ReadInBulk
 from .._response.events import ErrorEvent, EventReader, is_error_body
 from .._response.reply import ModelReply
 from .._response.usage import note_usage_of_error

@@ -5,8 +5,8 @@ from dataclasses import replace
 import httpx
 
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow
 from .._http.json_api import JsonAnswer, JsonApi
-from .._http.steps import Flow
 from .._wire.json import Json, encode
 from ..account import Balance, ModelInfo
 from ..errors import DeepSeekError, NotFoundError

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
-from .._http.steps import Flow, Invoke
+from .._flow.steps import Flow, Invoke
 from .._request.schemas.stray import stray_key
 from .._response.parts import ToolCallPart
 from .._response.reply import MALFORMED, ModelReply

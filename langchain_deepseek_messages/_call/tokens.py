@@ -6,13 +6,14 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from .._account.account import Account
 from .._config.call_config import CallConfig
 from .._request.history import read_history
 from .._request.media import Attachment
-from .._request.report import Report
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
 from .._request.turns import UserBlock
+from .._request.warnings import Warnings
 from .._uploads.plan import AttachmentPlan
 from .._wire.blocks import AssistantBlock
 from .._wire.json import encode
@@ -41,7 +42,7 @@ def estimate_request(
     messages: Sequence[BaseMessage], tools: Sequence[Any] | None, config: CallConfig, count: Counter
 ) -> int:
     """Count what would be sent. Any slice of a history is taken, and nothing warns."""
-    conversation = read_history(messages, normalize_tools(tools), config, Report())
+    conversation = read_history(messages, normalize_tools(tools), config, Warnings())
     choice = read_tool_choice(None, client_tool_names(conversation.tools))
     fields = tool_mode(config).model_input(conversation, choice, thinking=config.thinking)
     total = count(fields.get("system", ""))
@@ -73,7 +74,7 @@ def _block(block: AssistantBlock | UserBlock, count: Counter) -> int:
 
 def _attachments(attachments: list[Attachment], config: CallConfig) -> int:
     policy = config.settings.attachments
-    plan = AttachmentPlan(attachments, policy, reads_images=config.model.images)
+    plan = AttachmentPlan(attachments, policy, Account(), reads_images=config.model.images)
     kept = len(plan.kept_images(inline=not policy.upload))
     sizes = [plan.payloads[item].size if item in plan.payloads else 0 for item in plan.documents]
     return (

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from time import monotonic
 from weakref import WeakValueDictionary
 
+from .._flow.steps import Flow, Pause, Step
 from .._support.forking import after_fork
 from .._support.log import logger
-from .._support.recent import Recent
+from .._support.lru import LruCache
 from ..errors import RateLimitError
 from . import descriptors
 from .endpoint import Endpoint
 from .gate import REST_SECONDS, Gate, Ticket
 from .session import AsyncSession, Session
-from .steps import Flow, Pause, Step
 
 
 class _Gates:
@@ -25,7 +25,7 @@ class _Gates:
     def __init__(self) -> None:
         self._in_use: WeakValueDictionary[Hashable, Gate] = WeakValueDictionary()
         self.descriptors = Gate()
-        self.learned = Recent[Gate](1000)  # keeps those alive that know something
+        self.learned = LruCache[Gate](1000)  # keeps those alive that know something
         self._lock = threading.RLock()
 
     def reset(self) -> None:

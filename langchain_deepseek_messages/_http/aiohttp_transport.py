@@ -11,7 +11,7 @@ import aiohttp
 import httpx
 from yarl import URL
 
-from .taps import BACKLOG_BYTES
+from .batched import BACKLOG_BYTES
 
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 _PIECE_BYTES = 2**16

@@ -12,8 +12,8 @@ from pydantic_core import from_json
 from .. import errors
 from . import descriptors
 from .endpoint import Endpoint
+from .error_text import add_facts, is_overflow
 from .libraries import classes_named
-from .wording import add_facts, is_overflow
 
 _MAX_QUOTED_CHARACTERS = 2000
 _REQUEST_ID = re.compile(r"\(request_id: ([\w-]{1,128})\)")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from .alarms import Alarm
 from .limits import LearnedLimit
+from .timers import Timer
 
 _TICK_SECONDS = 0.25
 _OPENING_WINDOW = 256
@@ -60,7 +60,7 @@ class Gate:
         self._unanswered: set[Ticket] = set()
         self._window = _OPENING_WINDOW
         self._queue: list[tuple[int, int, Ticket]] = []
-        self._alarm: Alarm | None = None
+        self._alarm: Timer | None = None
         self._rested_at = self._used_at = self.moved_at
 
     @property
@@ -167,7 +167,7 @@ class Gate:
 
     def _keep_ticking(self) -> None:
         if self._queue and self._alarm is None:
-            self._alarm = Alarm(_TICK_SECONDS, self._tick)
+            self._alarm = Timer(_TICK_SECONDS, self._tick)
 
     def _tick(self) -> None:
         with self.lock:

@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
+from .._flow.drivers import arun, run
+from .._flow.steps import Flow, Step
 from .._support.forking import after_fork
-from .drivers import arun, run
 from .session import AsyncSession, Session
-from .steps import Flow, Step
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from .._flow.steps import Flow
 from ..errors import DeepSeekError, InvalidResponseError
 from .admission import Admission
 from .endpoint import Endpoint
@@ -13,7 +14,6 @@ from .failures import translated
 from .requests import HttpRequest
 from .responses import open_response, read_body
 from .retries import with_retries
-from .steps import Flow
 
 _MAX_ANSWER_BYTES = 8 * 2**20
 

@@ -11,7 +11,7 @@ import weakref
 
 import httpx
 
-from .shelves import AsyncShelf, Shelf
+from .idle import AsyncIdleConnections, IdleConnections
 
 _Origin = tuple[str, bytes]
 
@@ -24,21 +24,23 @@ class Pool:
 
     def __init__(self) -> None:
         # By process too, since a forked child needs sockets of its own.
-        self._shelves: dict[tuple[int, _Origin], Shelf] = {}
-        self._async_shelves: dict[tuple[asyncio.AbstractEventLoop, _Origin, str], AsyncShelf] = {}
+        self._shelves: dict[tuple[int, _Origin], IdleConnections] = {}
+        self._async_shelves: dict[
+            tuple[asyncio.AbstractEventLoop, _Origin, str], AsyncIdleConnections
+        ] = {}
         weakref.finalize(self, _close_shelves, self._shelves)
 
-    def shelf(self, url: httpx.URL) -> Shelf:
+    def shelf(self, url: httpx.URL) -> IdleConnections:
         key = os.getpid(), (url.scheme, url.netloc)
-        return self._shelves.get(key) or self._shelves.setdefault(key, Shelf(url))
+        return self._shelves.get(key) or self._shelves.setdefault(key, IdleConnections(url))
 
-    async def async_shelf(self, url: httpx.URL, backend: str) -> AsyncShelf:
+    async def async_shelf(self, url: httpx.URL, backend: str) -> AsyncIdleConnections:
         key = asyncio.get_running_loop(), (url.scheme, url.netloc), backend
         if key not in self._async_shelves:
             for other in list(self._async_shelves):
                 if other[0].is_closed():
                     self._async_shelves.pop(other, None)
-            self._async_shelves[key] = shelf = AsyncShelf(url, backend)
+            self._async_shelves[key] = shelf = AsyncIdleConnections(url, backend)
             await shelf.open()
         return self._async_shelves[key]
 
@@ -61,7 +63,7 @@ class Pool:
         return isinstance(other, Pool)
 
 
-def _close_shelves(shelves: dict[tuple[int, _Origin], Shelf]) -> None:
+def _close_shelves(shelves: dict[tuple[int, _Origin], IdleConnections]) -> None:
     for key in list(shelves):
         shelf = shelves.pop(key, None) if key[0] == os.getpid() else None
         if shelf:

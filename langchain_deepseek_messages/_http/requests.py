@@ -1,4 +1,4 @@
-"""A request, and where a call gets the connections to send it on."""
+"""A request, before it is given to httpx."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,19 +7,7 @@ from typing import Any
 
 import httpx
 
-from .pool import Pool
-
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
-
-
-@dataclass(frozen=True, slots=True)
-class Clients:
-    """Where a call gets connections. The caller's own clients win, and are never closed."""
-
-    pool: Pool
-    own: httpx.Client | None
-    own_async: httpx.AsyncClient | None
-    backend: str
 
 
 _parse_url = lru_cache(maxsize=256)(httpx.URL)

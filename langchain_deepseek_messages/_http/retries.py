@@ -5,12 +5,12 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TypeVar
 
+from .._flow.steps import Flow, Pause
 from .._support.log import logger
 from ..errors import DeepSeekError, RateLimitError
 from . import descriptors
 from .admission import Admission
 from .gate import REST_SECONDS
-from .steps import Flow, Pause
 
 T = TypeVar("T")
 

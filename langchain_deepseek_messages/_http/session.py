@@ -4,17 +4,35 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import httpx
 
-from .alarms import Alarm
-from .requests import Clients, HttpRequest, head_seconds
-from .shelves import AsyncShelf, Connection, Shelf
-from .taps import AsyncTap, Tap
+from .batched import AsyncBatchedReader, BatchedReader
+from .idle import AsyncIdleConnections, Connection, IdleConnections
+from .pool import Pool
+from .requests import HttpRequest, head_seconds
+from .timers import Timer
 
 _CONNECTED = ("connect_tcp.complete", "start_tls.complete")
+
+
+@dataclass(frozen=True, slots=True)
+class Clients:
+    """Where a call gets connections. The caller's own clients win, and are never closed."""
+
+    pool: Pool
+    own: httpx.Client | None
+    own_async: httpx.AsyncClient | None
+    backend: str
+
+    def session(self) -> "Session":
+        return Session(self)
+
+    def async_session(self) -> "AsyncSession":
+        return AsyncSession(self)
 
 
 class Session:
@@ -22,10 +40,10 @@ class Session:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._borrowed: tuple[Shelf, Connection[httpx.BaseTransport]] | None = None
+        self._borrowed: tuple[IdleConnections, Connection[httpx.BaseTransport]] | None = None
         self._response: httpx.Response | None = None
         self._stream: Any = None  # httpcore's network stream, where it is ours alone
-        self._tap: Tap | None = None
+        self._tap: BatchedReader | None = None
         self._read_to_end = False
 
     def send(self, request: HttpRequest) -> httpx.Response:
@@ -44,7 +62,7 @@ class Session:
         with self._hang_up_after(head_seconds(built, request.timeout)):
             self._response = response = send(built)
         self._stream = _own_stream(response)
-        self._tap = _tapped(connection, response, Tap)
+        self._tap = _tapped(connection, response, BatchedReader)
         self._body = iter(_raw_stream(response) or response.iter_bytes())
         return response
 
@@ -96,7 +114,7 @@ class Session:
     @contextmanager
     def _hang_up_after(self, seconds: float) -> Iterator[None]:
         """Cut a blocking read short: httpx cannot lower its time-out once it has begun."""
-        alarm = Alarm(seconds, self._hang_up)
+        alarm = Timer(seconds, self._hang_up)
         try:
             yield
         finally:
@@ -114,9 +132,11 @@ class AsyncSession:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._borrowed: tuple[AsyncShelf, Connection[httpx.AsyncBaseTransport]] | None = None
+        self._borrowed: tuple[AsyncIdleConnections, Connection[httpx.AsyncBaseTransport]] | None = (
+            None
+        )
         self._response: httpx.Response | None = None
-        self._tap: Tap | None = None
+        self._tap: BatchedReader | None = None
         self._pausable: Any = None
         self._read_to_end = False
 
@@ -131,7 +151,7 @@ class AsyncSession:
                 connection = await self._borrow(built.url)
                 response = await connection.transport.handle_async_request(built)
         self._response = response
-        self._tap = _tapped(connection, response, AsyncTap)
+        self._tap = _tapped(connection, response, AsyncBatchedReader)
         self._pausable = self._tap or response.extensions.get("arrivals")
         self._body = aiter(_raw_stream(response) or response.aiter_bytes())
         return response
@@ -173,7 +193,7 @@ class AsyncSession:
             connection.tap.pause = None
         return connection
 
-    async def _with_the_rest(self, first: bytes, tap: Tap) -> bytes:
+    async def _with_the_rest(self, first: bytes, tap: BatchedReader) -> bytes:
         chunks, tap.pause = [first], 0.0
         try:
             while chunks[-1] and tap.has_more_after(chunks[-1]):
@@ -211,9 +231,9 @@ def _own_stream(response: httpx.Response) -> Any:
 
 
 def _tapped(
-    connection: Connection[Any] | None, response: httpx.Response, kind: type[Tap]
-) -> Tap | None:
-    """Tap a connection of our own pool, and return the tap if it sees the body as we do."""
+    connection: Connection[Any] | None, response: httpx.Response, kind: type[BatchedReader]
+) -> BatchedReader | None:
+    """Batch the reads of a connection of ours, if that sees the body as we do."""
     stream = _own_stream(response)
     if connection is None or stream is None:
         return None

@@ -20,8 +20,8 @@ from .content import (
 )
 from .foreign import readable_text
 from .layout import ReplyContent
-from .report import Report
 from .roles import read_openai_call
+from .warnings import Warnings
 
 
 @dataclass(slots=True, eq=False)
@@ -52,12 +52,12 @@ class AssistantReader:
     """Reads assistant messages.
 
     Args:
-        report: Collects the repairs.
+        warnings: Collects the repairs.
         same_model: Says whether a name in an envelope means the model now being called.
     """
 
-    def __init__(self, report: Report, same_model: Callable[[str], bool]) -> None:
-        self._report = report
+    def __init__(self, warnings: Warnings, same_model: Callable[[str], bool]) -> None:
+        self._warnings = warnings
         self._same_model = same_model
 
     def read(self, message: AIMessage, position: int) -> AssistantTurn:
@@ -90,7 +90,7 @@ class AssistantReader:
             model, entries = align(envelope, content.reasoning, content.text)
         except UnusableEnvelopeError as problem:
             note = f"The replay envelope of messages[{turn.position}] {problem}: it goes unsigned."
-            self._report.note(HistoryWarning, note)
+            self._warnings.note(HistoryWarning, note)
             return
         is_same_model = self._same_model(model)
         turn.blocks = content.lay_out(entries, signed=is_same_model)
@@ -115,7 +115,7 @@ class AssistantReader:
                 continue
             found = self._read_block(kind, block, position, own=own)
             if found and calls and not own:
-                self._report.repair(position, "has content after a tool call", "it goes first")
+                self._warnings.repair(position, "has content after a tool call", "it goes first")
             blocks += found
         return blocks, calls
 
@@ -131,7 +131,9 @@ class AssistantReader:
             return [web_block]
         problem = f"has a {kind[:40]!r} block that cannot be replayed"
         readable = readable_text(kind, block)
-        self._report.repair(position, problem, "it goes as text" if readable else "it is left out")
+        self._warnings.repair(
+            position, problem, "it goes as text" if readable else "it is left out"
+        )
         return [text_block(readable)] if readable else []
 
     def _side_reasoning(self, extra: Json, position: int) -> str:
@@ -144,7 +146,7 @@ class AssistantReader:
         extras = block.get("extras")
         encrypted = isinstance(extras, dict) and extras.get("encrypted_content")
         if encrypted or block.get("encrypted_content") or block.get("type") == "redacted_thinking":
-            self._report.repair(position, "has encrypted reasoning", "that part is left out")
+            self._warnings.repair(position, "has encrypted reasoning", "that part is left out")
         texts: list[str] = []
         for name in ("thinking", "reasoning", "reasoning_content", "summary", "content", "text"):
             value = block.get(name)

@@ -10,10 +10,10 @@ from .._wire.blocks import text_block
 from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
 from .foreign import translate_block
+from .leftovers import leftover_fields
 from .media import MEDIA_TYPES, Attachment, is_record, placeholder, read_media
-from .report import Report
 from .turns import UserContent
-from .unread import unread_fields
+from .warnings import Warnings
 
 TEXT_TYPES = frozenset({"text", "input_text", "output_text"})
 REASONING_TYPES = frozenset({"thinking", "reasoning", "reasoning_content", "redacted_thinking"})
@@ -67,9 +67,9 @@ def unsupported(kind: str, position: int) -> UnsupportedContentError:
 class ContentReader:
     """Reads content, and keeps the attachments that it finds, oldest first."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, warnings: Warnings) -> None:
         self.attachments: list[Attachment] = []
-        self._report = report
+        self._warnings = warnings
         self._media_seen: dict[int, int] = {}
 
     def user_items(self, content: Any, position: int) -> Iterator[UserContent | ToolResult]:
@@ -124,12 +124,12 @@ class ContentReader:
         try:
             parts, is_replaced = self.parts(kind, block, position), False
         except UnsupportedContentError as problem:
-            self._report.replaced_tool_content(problem)
+            self._warnings.replaced_tool_content(problem)
             parts, is_replaced = [text_block(placeholder(block))], True
         for part in parts:
             if isinstance(part, Attachment):
                 part.placeholder = placeholder(block)
-        notes = unread_fields(block, is_replaced=is_replaced)
+        notes = leftover_fields(block, is_replaced=is_replaced)
         return [*parts, text_block(_as_text(notes))] if notes else parts
 
     def _media(self, block: Json, position: int) -> list[UserContent]:

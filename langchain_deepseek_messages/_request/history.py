@@ -11,13 +11,13 @@ from .._wire.json import Json
 from ..errors import HistoryWarning
 from .content import ToolResult
 from .media import Attachment
-from .report import Report
 from .results import write_calls, write_stray_result
 from .rounds import Reminder, Tail, TurnPair
 from .system import PromptLog
 from .tool_changes import ToolLog
 from .turns import UserBlock, WireTurn
 from .walker import HistoryWalker
+from .warnings import Warnings
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,20 @@ class Conversation:
 
 
 def read_history(
-    messages: Sequence[BaseMessage], tools: list[Json], config: CallConfig, report: Report
+    messages: Sequence[BaseMessage], tools: list[Json], config: CallConfig, warnings: Warnings
 ) -> Conversation:
-    writer = _TurnWriter(tools, config, report)
+    writer = _TurnWriter(tools, config, warnings)
     writer.walk(messages)
     return writer.conversation()
 
 
 class _TurnWriter(HistoryWalker):
-    def __init__(self, tools: list[Json], config: CallConfig, report: Report) -> None:
-        super().__init__(report, config.is_same_model)
+    def __init__(self, tools: list[Json], config: CallConfig, warnings: Warnings) -> None:
+        super().__init__(warnings, config.is_same_model)
         self._prompts = PromptLog(
-            config.settings.system_updates, report, in_history=config.system_in_history
+            config.settings.system_updates, warnings, in_history=config.system_in_history
         )
-        self._tools = ToolLog(tools, report)
+        self._tools = ToolLog(tools, warnings)
         self._turns: list[WireTurn] = []
         self._has_unplaced_update = False
         self._shed_turns = 0
@@ -80,7 +80,9 @@ class _TurnWriter(HistoryWalker):
             self._shed_turns = 0 if window is None else max(0, len(self._turns) - window)
         for blocks, calls, tail in pairs:
             if calls:
-                uses, results = write_calls(calls, self._report, moves_images=self._config.extended)
+                uses, results = write_calls(
+                    calls, self._warnings, moves_images=self._config.extended
+                )
                 self._append_assistant([*blocks, *uses])
                 self._turns.append({"role": "user", "content": results})
             else:
@@ -95,7 +97,7 @@ class _TurnWriter(HistoryWalker):
     def _write_tail(self, tail: Tail) -> None:
         for item, following in zip(tail, [*tail[1:], None], strict=True):
             if isinstance(item, ToolResult):
-                self._append_user([*write_stray_result(item, self._report)])
+                self._append_user([*write_stray_result(item, self._warnings)])
             elif isinstance(item, Reminder):
                 precedes_user = following is not None and not isinstance(following, Reminder)
                 self._write_reminder(item, precedes_user=precedes_user)
@@ -105,13 +107,13 @@ class _TurnWriter(HistoryWalker):
     def _write_reminder(self, reminder: Reminder, *, precedes_user: bool) -> None:
         if not self._config.is_official:
             note = f"messages[{reminder.position}] goes as user text: only DeepSeek has its role."
-            self._report.note(HistoryWarning, note)
+            self._warnings.note(HistoryWarning, note)
             self._append_user([text_block(reminder.text)] if reminder.text else [])
         elif precedes_user:
             self._turns.append({"role": "latest_reminder", "content": reminder.text})
         else:
             problem = "is a latest_reminder with no user message after it"
-            self._report.repair(reminder.position, problem, "it is left out")
+            self._warnings.repair(reminder.position, problem, "it is left out")
 
     def _place_update(self) -> None:
         self._prompts.place(len(self._turns))

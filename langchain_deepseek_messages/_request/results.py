@@ -4,10 +4,10 @@ from .._wire.blocks import ToolUseBlock, text_block
 from .assistant import PastCall
 from .content import ToolResult
 from .media import Attachment
-from .report import Report
 from .rounds import FAILED, AnsweredCall
 from .tools import wire_name
 from .turns import ToolResultBlock, UserBlock, UserContent
+from .warnings import Warnings
 
 _FOLLOWS = {
     "document": "[A document that the tool returned follows the tool results.]",
@@ -16,31 +16,31 @@ _FOLLOWS = {
 
 
 def write_calls(
-    calls: list[AnsweredCall], report: Report, *, moves_images: bool
+    calls: list[AnsweredCall], warnings: Warnings, *, moves_images: bool
 ) -> tuple[list[ToolUseBlock], list[UserBlock]]:
     """Return the blocks that end an assistant turn, and those that start the next user turn."""
     uses: dict[str, ToolUseBlock] = {}
     results: list[UserBlock] = []
     moved: list[UserBlock] = []
     for call, result in calls:
-        call_id = call.id if call.id and call.id not in uses else _new_id(call, uses, report)
+        call_id = call.id if call.id and call.id not in uses else _new_id(call, uses, warnings)
         name, arguments = wire_name(call.name), call.arguments or {}
         uses[call_id] = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
         results.append(_result_block(result, call_id, moved, moves_images=moves_images))
     return list(uses.values()), results + moved
 
 
-def write_stray_result(result: ToolResult, report: Report) -> list[UserContent]:
+def write_stray_result(result: ToolResult, warnings: Warnings) -> list[UserContent]:
     """Return a result that answers no call, as labelled text."""
     problem = "is a tool result with no call before it"
-    report.repair(result.position, problem, "it is sent as labelled text")
+    warnings.repair(result.position, problem, "it is sent as labelled text")
     tool = f"the tool {result.name!r}" if result.name else "a tool"
     label = f"[{'Error from' if result.failed else 'Result of'} an earlier call to {tool}]"
     return [text_block(label), *result.parts, text_block("[End of result]")]
 
 
-def _new_id(call: PastCall, taken: dict[str, ToolUseBlock], report: Report) -> str:
-    report.repair(call.position, "has a missing or repeated tool call id", "it gets a new one")
+def _new_id(call: PastCall, taken: dict[str, ToolUseBlock], warnings: Warnings) -> str:
+    warnings.repair(call.position, "has a missing or repeated tool call id", "it gets a new one")
     call_id = f"{call.id or 'call'}_{call.position}_{len(taken)}"
     while call_id in taken:
         call_id += "_"

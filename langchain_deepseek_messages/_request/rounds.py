@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from .._wire.blocks import AssistantBlock, text_block
 from .assistant import AssistantTurn, PastCall
 from .content import ToolResult
-from .report import Report
 from .turns import UserContent
+from .warnings import Warnings
 
 FAILED = "[The tool call failed.]"
 _OUTCOME_UNKNOWN = "No result was recorded. The outcome is unknown: it may or may not have run."
@@ -33,14 +33,14 @@ TurnPair = tuple[list[AssistantBlock], list[AnsweredCall], Tail]
 class Round:
     """The assistant's messages, and the results and user content that come after them."""
 
-    __slots__ = ("_report", "_tail", "_unanswered", "assistant_turns", "has_user_content")
+    __slots__ = ("_tail", "_unanswered", "_warnings", "assistant_turns", "has_user_content")
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, warnings: Warnings) -> None:
         self.assistant_turns: list[AssistantTurn] = []
         self.has_user_content = False  # results included; the next reply then starts a new round
         self._tail: Tail = []
         self._unanswered: dict[str, list[PastCall]] = {}  # by id
-        self._report = report
+        self._warnings = warnings
 
     @property
     def awaits_results(self) -> bool:
@@ -64,7 +64,7 @@ class Round:
         call.result = result
         if self._tail:
             problem = "is a tool result after other content"
-            self._report.repair(result.position, problem, "it goes first")
+            self._warnings.repair(result.position, problem, "it goes first")
 
     def _claim(self, result: ToolResult) -> PastCall | None:
         """Find the call that a result answers: by id or, where one is missing, by name or order."""
@@ -101,7 +101,7 @@ class Round:
         calls: list[AnsweredCall] = []
         for turn in turns:
             if calls and turn.blocks:
-                self._report.repair(turn.position, "follows a tool call", "it goes first")
+                self._warnings.repair(turn.position, "follows a tool call", "it goes first")
             blocks += turn.blocks
             for call in turn.calls:
                 if result := self._outcome(call):
@@ -112,10 +112,10 @@ class Round:
         """Return what to send as a call's result, or None to leave the call out."""
         if call.arguments is None:
             remedy = "it is sent with no arguments" if call.result else "it is left out"
-            self._report.repair(call.position, "has an invalid tool call", remedy)
+            self._warnings.repair(call.position, "has an invalid tool call", remedy)
         elif call.result is None:
             remedy = "the model is told that the outcome is unknown"
-            self._report.repair(call.position, "has a tool call with no result", remedy)
+            self._warnings.repair(call.position, "has a tool call with no result", remedy)
             unknown: list[UserContent] = [text_block(_OUTCOME_UNKNOWN)]
             return ToolResult(call.position, call.id, call.name, unknown, failed=True)
         return call.result

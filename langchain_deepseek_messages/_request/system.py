@@ -11,8 +11,8 @@ from .._wire.json import encode
 from ..errors import InvalidRequestError, SettingsWarning
 from .content import ContentReader, blocks_of, unsupported
 from .media import Attachment
-from .report import Report
 from .turns import WireTurn
+from .warnings import Warnings
 
 MODE_KEY = "system_updates"
 TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -25,7 +25,7 @@ def system_text(content: Any, position: int) -> str:
     """Return the text of a system message, which may be empty if it only changes tools."""
     if isinstance(content, str):
         return content
-    reader, texts = ContentReader(Report()), []
+    reader, texts = ContentReader(Warnings()), []
     for kind, block in blocks_of(content):
         for part in () if kind in TOOL_CHANGES else reader.parts(kind, block, position):
             if isinstance(part, Attachment):
@@ -63,10 +63,10 @@ class _Prompt:
 class PromptLog:
     """The whole prompt at each point where it changes."""
 
-    def __init__(self, mode: SystemUpdates | None, report: Report, *, in_history: bool) -> None:
+    def __init__(self, mode: SystemUpdates | None, warnings: Warnings, *, in_history: bool) -> None:
         self._in_history = in_history
         self._mode = mode
-        self._report = report
+        self._warnings = warnings
         self._in_force = self._last_placed = _Prompt([])
         self._placed = {0: self._in_force}  # by the number of turns before each
         self._written = 0
@@ -90,7 +90,7 @@ class PromptLog:
         before = self._in_force
         self._in_force = base if base.ends_with(texts) else base.plus(texts)
         if superseding is not None and before.length and not before.reads(self._in_force):
-            self._report.note(SettingsWarning, _superseded(superseding))
+            self._warnings.note(SettingsWarning, _superseded(superseding))
 
     def place(self, after_turns: int) -> None:
         if (self._in_history or not after_turns) and not self._in_force.reads(self._last_placed):

@@ -5,19 +5,19 @@ from typing import Any
 from .._wire.json import Json
 from ..errors import InvalidRequestError
 from .content import blocks_of
-from .report import Report
 from .tools import normalize_tool
+from .warnings import Warnings
 
 
 class ToolLog:
     """The bound tools, as `tool_addition` and `tool_removal` blocks change them."""
 
-    def __init__(self, bound: list[Json], report: Report) -> None:
+    def __init__(self, bound: list[Json], warnings: Warnings) -> None:
         self._known = {tool["name"]: tool for tool in bound}
         self._removed: set[str] = set()
         self._unplaced: dict[str, None] = {}
         self._placed: dict[str, int] = {}
-        self._report = report
+        self._warnings = warnings
 
     def add(self, message: Any, position: int) -> None:
         if isinstance(message.content, str):
@@ -46,7 +46,7 @@ class ToolLog:
     def _add(self, name: str, position: int) -> None:
         if name not in self._known:
             problem = f"adds the tool {name[:128]!r}, which is not bound"
-            self._report.repair(position, problem, "the addition is left out")
+            self._warnings.repair(position, problem, "the addition is left out")
         elif name not in self._placed:
             self._removed.discard(name)
             self._unplaced[name] = None

@@ -9,19 +9,19 @@ from langchain_core.messages import BaseMessage
 from .._wire.blocks import AssistantBlock, text_block
 from .assistant import AssistantReader
 from .content import ContentReader, ToolResult
-from .report import Report
 from .roles import standardize
 from .rounds import Reminder, Round, TurnPair
+from .warnings import Warnings
 
 
 class HistoryWalker(ABC):
     """Reads and repairs messages. A subclass writes them down, as wire turns or as a prompt."""
 
-    def __init__(self, report: Report, same_model: Callable[[str], bool]) -> None:
-        self._report = report
-        self._content = ContentReader(report)
-        self._assistant = AssistantReader(report, same_model)
-        self._round = Round(report)
+    def __init__(self, warnings: Warnings, same_model: Callable[[str], bool]) -> None:
+        self._warnings = warnings
+        self._content = ContentReader(warnings)
+        self._assistant = AssistantReader(warnings, same_model)
+        self._round = Round(warnings)
         self._withdrawn_ids: Collection[str] = ()
 
     @abstractmethod
@@ -80,7 +80,7 @@ class HistoryWalker(ABC):
 
     def _end_round(self) -> None:
         self._write_round(self._round.pairs())
-        self._round = Round(self._report)
+        self._round = Round(self._warnings)
 
 
 def _says_something(blocks: list[AssistantBlock]) -> bool:

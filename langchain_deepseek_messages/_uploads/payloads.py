@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
+from .._account.account import Account
 from .._request.media import Attachment
 from .._support.forking import importing
-from .._support.recent import Recent
 from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
 from .integrity import is_cut, without_damaged_extras
@@ -52,18 +52,14 @@ class Payload:
     is_converted: bool = False
     lost_frames: bool = False
 
-    def read(self, attachment: Attachment, policy: AttachmentPolicy) -> bytes:
+    def read(self, attachment: Attachment, policy: AttachmentPolicy, account: Account) -> bytes:
         if not self.is_converted:
             return attachment.decode()
-        return _converted.get(self.digest) or _process_image(attachment, policy)[1]
+        kept = account.converted_images.get(self.digest)
+        return kept or _process_image(attachment, policy, account)[1]
 
 
-# Apart, because every turn needs the facts of all of a thread's images, but the bytes of few.
-_payloads = Recent[Payload](50_000)
-_converted = Recent[bytes](128 * MIB)
-
-
-def payload_of(attachment: Attachment, policy: AttachmentPolicy) -> Payload:
+def payload_of(attachment: Attachment, policy: AttachmentPolicy, account: Account) -> Payload:
     """Check, and if need be convert, an attachment that came as base64. This is slow work."""
     data = attachment.source.data or ""
     is_image = attachment.kind == "image"
@@ -76,16 +72,20 @@ def payload_of(attachment: Attachment, policy: AttachmentPolicy) -> Payload:
         else (policy.document_purpose, attachment.source.mime_type, attachment.source.title),
         policy.max_source_bytes,
     )
-    payload = _payloads.get(key)
+    payload: Payload | None = account.payloads.get(key)
     if payload is None:
         payload = (
-            _process_image(attachment, policy)[0] if is_image else _document(attachment, policy)
+            _process_image(attachment, policy, account)[0]
+            if is_image
+            else _document(attachment, policy)
         )
-        _payloads.put(key, payload)
+        account.payloads.put(key, payload)
     return payload
 
 
-def _process_image(image: Attachment, policy: AttachmentPolicy) -> tuple[Payload, bytes]:
+def _process_image(
+    image: Attachment, policy: AttachmentPolicy, account: Account
+) -> tuple[Payload, bytes]:
     data = original = image.decode()
     _check_size(image, len(data), policy.max_source_bytes)
     signature = _IMAGE_SIGNATURES.match(data)
@@ -106,7 +106,7 @@ def _process_image(image: Attachment, policy: AttachmentPolicy) -> tuple[Payload
         )
     digest, converted = _digest(data), data is not original
     if converted:
-        _converted.put(digest, data, len(data))
+        account.converted_images.put(digest, data, len(data))
     mime_type = f"image/{kind}"
     return Payload(digest, len(data), kind, mime_type, "user_data", converted, lost_frames), data
 

@@ -4,9 +4,10 @@ import base64
 import math
 from collections.abc import Mapping, Sequence
 
+from .._account.account import Account
 from .._config.call_config import CallConfig
 from .._request.media import Attachment
-from .._request.report import Report
+from .._request.warnings import Warnings
 from .._wire.blocks import text_block
 from .._wire.json import Json
 from ..attachments._policy import AttachmentPolicy
@@ -28,13 +29,19 @@ class AttachmentPlan:
     """A request's attachments, checked and converted. This is slow: keep it off the event loop."""
 
     def __init__(
-        self, attachments: Sequence[Attachment], policy: AttachmentPolicy, *, reads_images: bool
+        self,
+        attachments: Sequence[Attachment],
+        policy: AttachmentPolicy,
+        account: Account,
+        *,
+        reads_images: bool,
     ) -> None:
         self.payloads: dict[Attachment, Payload] = {}
         self.replaced: dict[Attachment, DeepSeekError] = {}
         """A tool's attachments that go as placeholders, each with the reason."""
         self._attachments = attachments
         self._policy = policy
+        self._account = account
         self._reads_images = reads_images
         for item in attachments:
             if item.source.data is not None and (reads_images or item.kind == "document"):
@@ -55,7 +62,7 @@ class AttachmentPlan:
 
     def _prepare(self, item: Attachment) -> None:
         try:
-            self.payloads[item] = payload_of(item, self._policy)
+            self.payloads[item] = payload_of(item, self._policy, self._account)
         except UnsupportedContentError as problem:
             self.give_up(item, problem)
 
@@ -95,20 +102,22 @@ class AttachmentPlan:
         return {self.payloads[item]: item for item in attachments if item in self.payloads}
 
     def blocks(
-        self, ids: Mapping[Payload, str], report: Report, *, inline: bool
+        self, ids: Mapping[Payload, str], warnings: Warnings, *, inline: bool
     ) -> dict[Attachment, Json]:
         kept = self.kept_images(inline=inline)
         left_out = self.images[: len(self.images) - len(kept)]
         if left_out:
-            report.note(AttachmentWarning, self._explain(left_out))
+            warnings.note(AttachmentWarning, self._explain(left_out))
         placeholder: Json = {**text_block(_OVER_BUDGET if self._reads_images else _TEXT_ONLY)}
         blocks = dict.fromkeys(left_out, placeholder)
         for item, problem in self.replaced.items():
-            report.replaced_tool_content(problem)
+            warnings.replaced_tool_content(problem)
             blocks[item] = placeholder_block(item)
         for image in kept:
             if image in self.payloads and self.payloads[image].lost_frames:
-                report.note(AttachmentWarning, f"{image.label} is cut to its first page or frame.")
+                warnings.note(
+                    AttachmentWarning, f"{image.label} is cut to its first page or frame."
+                )
             blocks[image] = {
                 "type": "image",
                 "source": self._source(image, None if inline else ids),
@@ -126,7 +135,7 @@ class AttachmentPlan:
         payload = self.payloads[item]
         if ids is not None:
             return {"type": "file", "file_id": ids[payload]}
-        data = base64.b64encode(payload.read(item, self._policy)).decode()
+        data = base64.b64encode(payload.read(item, self._policy, self._account)).decode()
         return {"type": "base64", "media_type": payload.mime_type, "data": data}
 
     def _explain(self, left_out: Sequence[Attachment]) -> str:
@@ -139,11 +148,11 @@ class AttachmentPlan:
 
 
 def preview_blocks(
-    attachments: Sequence[Attachment], config: CallConfig, report: Report
+    attachments: Sequence[Attachment], config: CallConfig, warnings: Warnings
 ) -> dict[Attachment, Json]:
     """Return the blocks that would be sent, without uploading anything."""
     policy = config.settings.attachments
-    plan = AttachmentPlan(attachments, policy, reads_images=config.model.images)
+    plan = AttachmentPlan(attachments, policy, Account(), reads_images=config.model.images)
     plan.check_documents()
     ids = {payload: f"<the upload of {payload.size:,} bytes>" for payload in plan.payloads.values()}
-    return plan.blocks(ids, report, inline=not policy.upload)
+    return plan.blocks(ids, warnings, inline=not policy.upload)

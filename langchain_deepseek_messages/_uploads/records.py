@@ -12,9 +12,9 @@ from typing import Any
 from langchain_core.stores import BaseStore
 from pydantic_core import from_json, to_json
 
+from .._flow.steps import Flow, Invoke
 from .._http.endpoint import Endpoint
-from .._http.steps import Flow, Invoke
-from .._support.recent import Recent
+from .._support.lru import LruCache
 from .._support.warn import warn
 from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning
@@ -22,7 +22,7 @@ from .payloads import Payload
 
 _VERSION = 1
 
-_process_records = Recent[bytes | None](50_000)
+_process_records = LruCache[bytes | None](50_000)
 
 
 def scope_of(endpoint: Endpoint) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from .._request.media import Attachment
-from .._support.recent import Recent
+from .._support.lru import LruCache
 from ..errors import DeepSeekError
 
 REFUSAL_SECONDS = 86_400
 _MAX_SINGLE_GUESSES = 8
 
-_refusals = Recent[tuple[float, type[DeepSeekError], str]](10_000)
+_refusals = LruCache[tuple[float, type[DeepSeekError], str]](10_000)
 
 
 def remember_refusal(key: Hashable, error: DeepSeekError, seconds: float) -> None:

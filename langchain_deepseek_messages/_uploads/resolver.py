@@ -5,10 +5,11 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from .._http.steps import Flow, Invoke
+from .._account.account import account_of
+from .._flow.steps import Flow, Invoke
 from .._request.media import Attachment
-from .._request.report import Report
-from .._support.recent import Recent
+from .._request.warnings import Warnings
+from .._support.lru import LruCache
 from .._wire.json import Json
 from ..attachments import AttachmentPolicy
 from ..attachments._files import FilesApi
@@ -30,7 +31,7 @@ _BROKEN_ROUTE_STATUSES = (500, 502)  # what a gateway gives for a route that is 
 _NO_ROUTE_SECONDS = 3600
 _FAILURE_SECONDS = 300
 
-_no_route_until = Recent[float](1000)
+_no_route_until = LruCache[float](1000)
 
 
 class Resolver:
@@ -39,12 +40,13 @@ class Resolver:
     _plan: AttachmentPlan
 
     def __init__(
-        self, api: FilesApi, policy: AttachmentPolicy, report: Report, *, reads_images: bool
+        self, api: FilesApi, policy: AttachmentPolicy, warnings: Warnings, *, reads_images: bool
     ) -> None:
         self._policy = policy
-        self._report = report
+        self._warnings = warnings
         self._reads_images = reads_images
         self._scope = scope_of(api.endpoint)
+        self._account = account_of(api.endpoint)
         self._uploader = Uploader(api, policy)
         no_route = time.monotonic() < (_no_route_until.get(self._scope) or 0)
         self._inline = no_route or not policy.upload
@@ -55,7 +57,13 @@ class Resolver:
     def resolve(self, attachments: Sequence[Attachment]) -> Flow[dict[Attachment, Json]]:
         """Upload what is needed, and return the block to send for each attachment."""
         self._plan = yield from Invoke(
-            partial(AttachmentPlan, attachments, self._policy, reads_images=self._reads_images)
+            partial(
+                AttachmentPlan,
+                attachments,
+                self._policy,
+                self._account,
+                reads_images=self._reads_images,
+            )
         )
         self._replace_known_refusals(attachments)
         self._plan.check_documents()
@@ -64,7 +72,7 @@ class Resolver:
         yield from self._upload_documents()
         yield from self._upload_images()
         blocks: dict[Attachment, Json] = yield from Invoke(
-            partial(self._plan.blocks, self._uploader.ids, self._report, inline=self._inline)
+            partial(self._plan.blocks, self._uploader.ids, self._warnings, inline=self._inline)
         )
         blocks |= {image: placeholder_block(image) for image in self._suspects}
         self._cited = cited_file_ids(blocks)
@@ -74,7 +82,7 @@ class Resolver:
         """If an attachment caused the error, change what is sent for it, and return True."""
         if error.stale_file_ids is not None:
             return (yield from self._forget_stale(error.stale_file_ids))
-        if error.refused_image is None or self._report.strict:
+        if error.refused_image is None or self._warnings.strict:
             return False
         sent = self._plan.kept_images(inline=self._inline)
         return self._suspects.narrow(error.refused_image, turns, sent)
@@ -84,9 +92,9 @@ class Resolver:
         for image in self._suspects:
             problem = UnsupportedContentError(f"{image.label} was refused by the service.")
             remember_refusal(self._key(image), problem, REFUSAL_SECONDS)
-            self._report.replaced_tool_content(problem)
+            self._warnings.replaced_tool_content(problem)
         self._suspects = ImageSuspects()
-        self._report.warn()
+        self._warnings.flush()
 
     def _key(self, item: Attachment) -> Hashable:
         return self._scope, self._plan.payloads.get(item) or item.source.url or item.source.file_id
@@ -162,7 +170,7 @@ class Resolver:
             _no_route_until.put(self._scope, time.monotonic() + _FAILURE_SECONDS)
         status = f", HTTP {error.status_code}" if error.status_code else ""
         note = f"An upload failed ({error.code}{status}), so images are sent inline."
-        self._report.note(AttachmentWarning, note)
+        self._warnings.note(AttachmentWarning, note)
 
 
 def _refuses_image(error: DeepSeekError) -> bool:

@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from .._account.account import account_of
+from .._flow.steps import Flow, Invoke
 from .._http.jobs import Done, Failed, Job, Outcome, Start, WaitForAny, board, share
-from .._http.steps import Flow, Invoke
 from .._request.media import Attachment
 from .._support.log import logger
-from .._support.recent import Recent
+from .._support.lru import LruCache
 from ..attachments._files import FilesApi
 from ..attachments._policy import AttachmentPolicy
 from ..errors import DeepSeekError, NotFoundError, QuotaError, RequestTimeoutError
@@ -20,7 +21,7 @@ from .records import Records, scope_of
 FILENAME_PREFIX = "langchain-deepseek-messages-"
 _OUR_FILENAME = re.compile(rf"{FILENAME_PREFIX}[0-9a-f]{{32}}\.[a-z]+")
 
-_room_made_at = Recent[float](1000)
+_room_made_at = LruCache[float](1000)
 
 
 class Uploader:
@@ -94,7 +95,7 @@ class Uploader:
     ) -> Flow[str]:
         if found := (yield from self._records.find([payload])):  # another call has just done it
             return found[payload]
-        data = yield from Invoke(payload.read, source, self._policy)
+        data = yield from Invoke(payload.read, source, self._policy, account_of(self._api.endpoint))
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
         ending, api = "cancelled", self._api.with_timeout(seconds)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from .._http.drivers import arun, run
-from .._http.requests import Clients
-from .._http.steps import Flow
+from .._flow.drivers import arun, run
+from .._flow.steps import Flow
+from .._http.session import Clients
 from ._files import FileInfo, FilePage, FilesApi
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from functools import partial
 
 from pydantic import Field
 
+from .._flow.steps import Flow
 from .._http.admission import Admission
 from .._http.json_api import JsonAnswer, JsonApi
-from .._http.steps import Flow
 from ..errors import InvalidRequestError
 
 MAX_PAGE_SIZE = 1000

@@ -16,7 +16,7 @@ from langgraph.types import Command
 
 from .._call.moderation import since_last_accepted_reply
 from .._request.roles import standardize
-from .._support.recent import Recent
+from .._support.lru import LruCache
 from .._support.warn import warn
 from ..errors import ContentRefusedError, HistoryWarning
 from ._base import ModelCallMiddleware, ModelCalls, Response
@@ -26,7 +26,7 @@ _WITHHELD_MESSAGE = "[This message was withheld, because content moderation refu
 _MAX_TRIED_SINGLY = 3
 
 # A run that raises cannot write to its state, so the process carries its request to the next run.
-_refused = Recent[bool](10_000)
+_refused = LruCache[bool](10_000)
 
 _Notes = dict[str | None, AnyMessage]  # by the id of the message that each replaces
 

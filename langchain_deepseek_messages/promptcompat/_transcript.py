@@ -7,12 +7,12 @@ from langchain_core.messages import BaseMessage
 
 from .._request.content import ToolResult
 from .._request.media import Attachment
-from .._request.report import Report
 from .._request.roles import to_message
 from .._request.rounds import FAILED, Reminder, TurnPair
 from .._request.system import system_text
 from .._request.turns import UserContent
 from .._request.walker import HistoryWalker
+from .._request.warnings import Warnings
 from .._wire.blocks import ToolUseBlock
 from ..errors import UnsupportedContentError
 from . import _markup as markup
@@ -20,16 +20,16 @@ from . import _markup as markup
 
 def write_turns(messages: Iterable[Any]) -> list[tuple[str, str]]:
     """Return each turn's role and text."""
-    report = Report()
-    writer = _TranscriptWriter(report)
+    warnings = Warnings()
+    writer = _TranscriptWriter(warnings)
     writer.walk(to_message(given, position) for position, given in enumerate(messages))
-    report.warn()
+    warnings.flush()
     return writer.turns
 
 
 class _TranscriptWriter(HistoryWalker):
-    def __init__(self, report: Report) -> None:
-        super().__init__(report, same_model=lambda name: False)
+    def __init__(self, warnings: Warnings) -> None:
+        super().__init__(warnings, same_model=lambda name: False)
         self.turns: list[tuple[str, str]] = []
         self._system_texts: list[str] = []
 
@@ -50,29 +50,34 @@ class _TranscriptWriter(HistoryWalker):
                 for call, _ in calls
             ]
             self.turns.append(("assistant", markup.assistant_text([*blocks, *uses])))
-            self.turns += [_result_turn(result, call.name, self._report) for call, result in calls]
-            self.turns += [_tail_turn(item, self._report) for item in tail]
+            self.turns += [
+                _result_turn(result, call.name, self._warnings) for call, result in calls
+            ]
+            self.turns += [_tail_turn(item, self._warnings) for item in tail]
         self.turns += [("system", markup.escape(text)) for text in self._system_texts]
         self._system_texts = []
 
 
-def _tail_turn(item: UserContent | ToolResult | Reminder, report: Report) -> tuple[str, str]:
+def _tail_turn(item: UserContent | ToolResult | Reminder, warnings: Warnings) -> tuple[str, str]:
     if isinstance(item, Reminder):
         return "user", markup.escape(item.text)
     if isinstance(item, ToolResult):
-        return _result_turn(item, "", report)
+        return _result_turn(item, "", warnings)
     return "user", markup.escape(_text(item))
 
 
-def _result_turn(result: ToolResult, called: str, report: Report) -> tuple[str, str]:
-    texts = [FAILED if result.failed else "", *(_tool_text(part, report) for part in result.parts)]
+def _result_turn(result: ToolResult, called: str, warnings: Warnings) -> tuple[str, str]:
+    texts = [
+        FAILED if result.failed else "",
+        *(_tool_text(part, warnings) for part in result.parts),
+    ]
     return "tool", markup.result_text(result.name or called, markup.paragraphs(texts))
 
 
-def _tool_text(content: UserContent, report: Report) -> str:
+def _tool_text(content: UserContent, warnings: Warnings) -> str:
     if not isinstance(content, Attachment):
         return content["text"]
-    report.replaced_tool_content(_cannot_carry(content))
+    warnings.replaced_tool_content(_cannot_carry(content))
     return content.placeholder or ""
 
 

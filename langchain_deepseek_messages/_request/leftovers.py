@@ -8,16 +8,16 @@ _BOOKKEEPING = frozenset({"cache_control", "detail", "index", "source_type", "ty
 _ENCODING_FIELDS = frozenset({"base64", "file_data", "media_type", "mimeType", "mime_type"})
 
 
-def unread_fields(block: Json, *, is_replaced: bool) -> Json:
+def leftover_fields(block: Json, *, is_replaced: bool) -> Json:
     """Return what the model sees neither in the media nor, if that is replaced, in its stand-in."""
     used = _used_values(block, is_replaced=is_replaced)
-    unread = {}
+    leftovers = {}
     for name, value in _unused(block, used, is_metadata=False).items():
         if name not in _HOLDERS or not isinstance(value, dict):
-            unread[name] = value
+            leftovers[name] = value
         elif rest := _unused(value, used, is_metadata=name == "metadata"):
-            unread[name] = rest
-    return unread
+            leftovers[name] = rest
+    return leftovers
 
 
 def _used_values(block: Json, *, is_replaced: bool) -> Json:

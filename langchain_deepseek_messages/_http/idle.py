@@ -17,9 +17,9 @@ import httpx
 from .._support.forking import after_fork, importing
 from ..errors import InvalidRequestError
 from . import descriptors
-from .alarms import Alarm
+from .batched import BatchedReader
 from .environment import proxy_for, ssl_context
-from .taps import Tap
+from .timers import Timer
 
 KEEP_ALIVE_SECONDS = 30.0
 _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
@@ -32,7 +32,7 @@ class Connection(Generic[_Transport]):
     """A transport that holds at most one socket."""
 
     transport: _Transport
-    tap: Tap | None = None
+    tap: BatchedReader | None = None
     idle_since: float = 0.0
 
 
@@ -56,7 +56,7 @@ def _transport_maker(
         return partial(kind, verify=tls, limits=_LIMITS, proxy=proxy)
 
 
-class _IdleConnections(Generic[_Transport]):
+class _Idle(Generic[_Transport]):
     """The newest is on the right. Deque operations are atomic, so there is no lock."""
 
     def __init__(self, url: httpx.URL) -> None:
@@ -95,8 +95,8 @@ class _IdleConnections(Generic[_Transport]):
         return None
 
 
-class Shelf(_IdleConnections[httpx.BaseTransport]):
-    _alarm: Alarm | None = None
+class IdleConnections(_Idle[httpx.BaseTransport]):
+    _alarm: Timer | None = None
 
     def take(self) -> Connection[httpx.BaseTransport]:
         self._make = self._make or _transport_maker(httpx.HTTPTransport, self._url)
@@ -120,10 +120,10 @@ class Shelf(_IdleConnections[httpx.BaseTransport]):
             transport.close()
         seconds = self._seconds_to_next_expiry()
         if seconds is not None:
-            self._alarm = Alarm(seconds, self._sweep)
+            self._alarm = Timer(seconds, self._sweep)
 
 
-class AsyncShelf(_IdleConnections[httpx.AsyncBaseTransport]):
+class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
     def __init__(self, url: httpx.URL, backend: str) -> None:
         super().__init__(url)
         self._backend = backend

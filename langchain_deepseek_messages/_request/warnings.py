@@ -17,7 +17,7 @@ from ..errors import (
 _MAX_LISTED = 5
 
 
-class Report:
+class Warnings:
     """Collects warnings until a request is really sent, and gives one for each category."""
 
     def __init__(self, messages: Sequence[BaseMessage] = (), *, strict: bool = False) -> None:
@@ -53,7 +53,7 @@ class Report:
             self._given.add(text)
             self._notes.setdefault(category, {})[text] = None
 
-    def warn(self) -> None:
+    def flush(self) -> None:
         pending, self._notes = self._notes, {}
         for category, notes in pending.items():
             listed = list(notes)[:_MAX_LISTED]

@@ -2,18 +2,23 @@
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from .requests import Clients
-from .session import AsyncSession, Session
 from .steps import Flow, Step
 
 T = TypeVar("T")
 
 
-def stream(flow: Flow[object], clients: Clients) -> Generator[Any, None, None]:
+class Network(Protocol):
+    """Opens the session that a flow's steps are given. The driver closes it."""
+
+    def session(self) -> Any: ...
+    def async_session(self) -> Any: ...
+
+
+def stream(flow: Flow[object], network: Network) -> Generator[Any, None, None]:
     """Carry out a flow's steps, and yield its output."""
-    with closing(Session(clients)) as session, closing(flow):
+    with closing(network.session()) as session, closing(flow):
         try:
             item = next(flow)
             while True:
@@ -31,9 +36,9 @@ def stream(flow: Flow[object], clients: Clients) -> Generator[Any, None, None]:
             return
 
 
-async def astream(flow: Flow[object], clients: Clients) -> AsyncGenerator[Any, None]:
+async def astream(flow: Flow[object], network: Network) -> AsyncGenerator[Any, None]:
     """Carry out a flow's steps, and yield its output."""
-    session = AsyncSession(clients)
+    session = network.async_session()
     try:
         item = next(flow)
         while True:
@@ -54,15 +59,15 @@ async def astream(flow: Flow[object], clients: Clients) -> AsyncGenerator[Any, N
         await session.close()
 
 
-def run(flow: Flow[T], clients: Clients) -> T:
+def run(flow: Flow[T], network: Network) -> T:
     """Return the result of a flow that has no output."""
-    results: list[T] = list(stream(_output_result(flow), clients))
+    results: list[T] = list(stream(_output_result(flow), network))
     return results[0]
 
 
-async def arun(flow: Flow[T], clients: Clients) -> T:
+async def arun(flow: Flow[T], network: Network) -> T:
     """Return the result of a flow that has no output."""
-    results: list[T] = [item async for item in astream(_output_result(flow), clients)]
+    results: list[T] = [item async for item in astream(_output_result(flow), network)]
     return results[0]
 
 

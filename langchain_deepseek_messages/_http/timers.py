@@ -10,7 +10,7 @@ from .._support.forking import after_fork
 _LONGEST_NAP_SECONDS = 1.0
 
 
-class Alarm:
+class Timer:
     """Calls a function after some seconds, in another thread, unless it is cancelled first."""
 
     __slots__ = ("action", "due")
@@ -30,11 +30,11 @@ class _Clock:
         self.reset()
 
     def reset(self) -> None:
-        self.alarms: dict[Alarm, bool] = {}  # whoever pops an alarm decides its fate
+        self.alarms: dict[Timer, bool] = {}  # whoever pops an alarm decides its fate
         self._changed = threading.Condition()
         self._wakes_at: float | None = None  # None while there is no thread
 
-    def add(self, alarm: Alarm) -> None:
+    def add(self, alarm: Timer) -> None:
         with self._changed:
             self.alarms[alarm] = True
             if self._wakes_at is None:

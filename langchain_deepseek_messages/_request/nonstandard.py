@@ -12,17 +12,17 @@ _OPENAI_FIELDS = frozenset({"data", "file_data", "file_id", "filename", "format"
 _SOURCE_FIELDS = {"base64": "data", "id": "id", "text": "text", "url": "url"}
 
 
-def shield_tool_results(messages: list[BaseMessage]) -> list[BaseMessage]:
+def wrap_nonstandard_blocks(messages: list[BaseMessage]) -> list[BaseMessage]:
     """Return the messages, with a copy for each tool result that LangChain could raise on."""
     return [
-        _shielded(message)
+        _wrapped(message)
         if type(message.content) is list and message.type in _RESULT_TYPES
         else message
         for message in messages
     ]
 
 
-def _shielded(message: BaseMessage) -> BaseMessage:
+def _wrapped(message: BaseMessage) -> BaseMessage:
     if not any(map(_is_odd, message.content)):
         return message
     # LangChain leaves this wrapper alone, and our reader takes it off.

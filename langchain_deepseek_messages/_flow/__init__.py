@@ -1,0 +1,1 @@
+"""Flows, which hold logic once for sync and async callers, and the drivers that run them."""
