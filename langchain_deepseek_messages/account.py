@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from ._http.json_api import JsonAnswer
+from ._account.api import JsonAnswer
 
 __all__ = ["Balance", "CurrencyBalance", "ModelInfo"]
 

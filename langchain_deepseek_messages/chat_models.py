@@ -19,17 +19,19 @@ from pydantic import BaseModel, PrivateAttr, model_validator
 
 from ._call import service
 from ._call.connection import connect_files
-from ._call.followups import thinks_at_first
+from ._call.first_request import thinks_at_first
 from ._call.prepared import PreparedCall
 from ._call.results import review_result
 from ._call.tokens import estimate_request, estimate_text
-from ._config.arguments import DerivedProfile, hide_secrets, read_arguments, without_secrets
+from ._config.arguments import DerivedProfile, read_arguments
 from ._config.binding import ModelBinding
+from ._config.cache import ConfigCache
 from ._config.call_config import CallConfig
 from ._config.fields import describe
 from ._config.identity import cache_key, traced_settings
 from ._config.pickling import restored_state, storable_state
 from ._config.profile import build_profile
+from ._config.secrets import hide_secrets, without_secrets
 from ._config.settings import Settings
 from ._flow import drivers
 from ._http.endpoint import API_KEY_VARIABLE
@@ -80,6 +82,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     __doc__ = f"{__doc__}{describe(Settings)}"
 
     _pool: Pool = PrivateAttr(default_factory=Pool)
+    _configs: ConfigCache = PrivateAttr(default_factory=ConfigCache)
 
     @model_validator(mode="before")
     @classmethod
@@ -108,7 +111,11 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
         def bind(self, **kwargs: Any) -> Any:
             """Bind settings for later calls."""
-            return ModelBinding(bound=self, kwargs=hide_secrets(kwargs), config={})
+            return ModelBinding(bound=self, kwargs={}, config={}).bind(**kwargs)
+
+        def with_config(self, config: Any = None, **kwargs: Any) -> Any:
+            """Bind a config for later calls."""
+            return self.bind().with_config(config, **kwargs)
 
         def generate_prompt(self, *args: Any, **kwargs: Any) -> LLMResult:
             """Answer each prompt. `invoke` and `batch` come through here."""
@@ -288,7 +295,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
     ) -> tuple[PreparedCall, Clients]:
-        config = CallConfig(self, {**kwargs, "stop": stop})
+        config = self._config(stop, kwargs)
         check = kwargs.get(answer_check.ARGUMENT)
         call = PreparedCall(config, messages, check, as_blocks=self.output_version == "v1")
         return call, self._clients(call.config.settings)
@@ -298,6 +305,15 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     ) -> tuple[PreparedCall, Clients]:
         messages = self._convert_input(model_input).to_messages()
         return self._prepare(messages, kwargs.get("stop"), kwargs)
+
+    def _config(self, stop: list[str] | None, kwargs: dict[str, Any]) -> CallConfig:
+        return self._configs.resolve(self, {**kwargs, "stop": stop})
+
+    def _with_arguments(self, arguments: Mapping[str, Any]) -> Self:
+        """Return a copy that has a call's settings as its own."""
+        if read_arguments(arguments).values.keys().isdisjoint(Settings.model_fields):
+            return self
+        return self.model_copy(update=dict(CallConfig(self, arguments).settings))
 
     def _clients(self, settings: Settings) -> Clients:
         return Clients(
@@ -338,14 +354,14 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
     def _traced(self, stop: list[str] | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
-            config = CallConfig(self, {**kwargs, "stop": stop})
+            config = self._config(stop, kwargs)
         except InvalidRequestError:
             return {}  # the call will raise it, inside its trace
         sent = traced_settings(config, thinking=thinks_at_first(config))
         return {**sent, "stop": config.settings.stop}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
-        config = CallConfig(self, {**kwargs, "stop": stop})
+        config = self._config(stop, kwargs)
         key = f"{self._llm_type}:{cache_key(config, self.output_version)}"
         check = kwargs.get(answer_check.ARGUMENT)
         return f"{key}:{check.cache_key}" if check else key
@@ -367,7 +383,11 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     @property
     def lc_attributes(self) -> dict[str, Any]:
         policy = self.attachments.model_dump(exclude_defaults=True)
-        return {"attachments": policy} if policy else {}
+        own = {"attachments": policy, "extra_body": self.extra_body}
+        return without_secrets({name: value for name, value in own.items() if value})
+
+    def __repr_args__(self) -> Any:
+        return hide_secrets(dict(super().__repr_args__())).items()
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Return a copy with these changes, and with a profile that describes it."""

@@ -4,6 +4,7 @@ import time
 
 from .. import spend
 from .._config.call_config import CallConfig
+from .._response.reply import ModelReply
 from .._wire.json import Json
 from ..catalog import Currency, is_peak
 from ..errors import SpendLimitError
@@ -38,8 +39,9 @@ class Bill:
         self.check_limits()
         return time.time()
 
-    def end_request(self, usage: Json, began_at: float) -> None:
+    def end_request(self, reply: ModelReply, began_at: float) -> None:
         """Add a request, however it ended, with the usage that the service had reported."""
+        usage = reply.usage
         self._charges.append((usage, began_at))
         fresh, cached, output = _tokens(usage)
         for tracker in self._trackers:
@@ -51,7 +53,7 @@ class Bill:
         """Return the fields of `response_metadata` that tell of the whole call."""
         currency, count = self._config.settings.currency, {"requests": len(self._charges)}
         prices = self._config.prices_in(currency)
-        if prices is None:
+        if prices is None or not self._charges:
             return count
         costs = [self._cost(usage, moment, currency) or () for usage, moment in self._charges]
         parts = dict(zip(_PARTS, map(sum, zip(*costs, strict=True)), strict=True))

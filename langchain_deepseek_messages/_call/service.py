@@ -1,12 +1,10 @@
 """The service's other routes: token counts, the model list and the balance."""
 
-from dataclasses import replace
-
 import httpx
 
+from .._account.api import Api, JsonAnswer
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow
-from .._http.json_api import JsonAnswer, JsonApi
 from .._wire.json import Json, encode
 from ..account import Balance, ModelInfo
 from ..errors import DeepSeekError, NotFoundError
@@ -31,10 +29,10 @@ class _ModelList(JsonAnswer):
     data: list[ModelInfo]
 
 
-def count_tokens(api: JsonApi, body: Json) -> Flow[int]:
+def count_tokens(api: Api, body: Json) -> Flow[int]:
     url = f"{api.endpoint.root}/messages/count_tokens"
     content = encode({name: body[name] for name in _COUNTED_FIELDS if name in body})
-    api = replace(api, endpoint=api.endpoint.with_header("content-type", "application/json"))
+    api = api.with_header("content-type", "application/json")
     try:
         count = yield from api.call("token count", "POST", url, _TokenCount, content=content)
     except DeepSeekError as cause:
@@ -68,8 +66,8 @@ def _beside_anthropic(root: str) -> str:
     return root.removesuffix(path) + path.removesuffix("/anthropic/v1")
 
 
-def _connect_with_bearer(config: CallConfig) -> Flow[JsonApi]:
+def _connect_with_bearer(config: CallConfig) -> Flow[Api]:
     api = yield from connect(config)
     headers = api.endpoint.headers
     bearer = headers.get("authorization") or f"Bearer {headers['x-api-key']}"
-    return replace(api, endpoint=api.endpoint.with_header("authorization", bearer))
+    return api.with_header("authorization", bearer)

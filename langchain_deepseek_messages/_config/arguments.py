@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import SecretStr
-
 from .._support.warn import warn
 from ..errors import InvalidRequestError, SettingsWarning
 from .fields import names_with
@@ -15,7 +13,10 @@ from .spellings import EFFORT_HOLDERS, HARMLESS, HARMLESS_VALUES, SPELLINGS, UNS
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
 CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS | {"response_format"}
 
-_SECRETS = names_with("secret", Settings)
+CREDENTIALS = ("api_key", "auth_token")
+BOUND_CREDENTIALS = "_bound_credentials"
+"""The private argument under which a binding lists those of its own."""
+
 # Read as settings, these cannot contradict our own rules.
 _BODY_FIELDS = names_with("body", Settings) | TOOL_ARGUMENTS
 _RESERVED_FIELDS = frozenset({"messages", "stream", "system"})
@@ -45,9 +46,9 @@ def read_arguments(
     ignored: list[str] = []
     if all(value is None for value in given.values()):  # as in most calls
         return CanonicalArguments(values, ignored)
-    for spelling, value in _flatten(given).items():
+    for spelling, value in _flatten(_without_replaced_credentials(given)).items():
         name = SPELLINGS.get(spelling, spelling)
-        if value is None or name in HARMLESS or name.startswith("_"):
+        if is_inert(name, value):
             continue
         if name in known:
             _set_once(values, name, value, spelling)
@@ -58,32 +59,18 @@ def read_arguments(
     return CanonicalArguments(values, ignored + _ignored_options(values))
 
 
-def hide_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Wrap each key and header value, so that no repr or dump of the arguments shows it."""
-    hidden = {name: _hidden(value) if _is_secret(name) else value for name, value in given.items()}
-    if isinstance(given.get("model_kwargs"), Mapping):
-        hidden["model_kwargs"] = hide_secrets(given["model_kwargs"])
-    return hidden
+def is_inert(name: str, value: object) -> bool:
+    """Say whether an argument means nothing to the settings."""
+    return value is None or name in HARMLESS or (name[:1] == "_" and name != BOUND_CREDENTIALS)
 
 
-def without_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments that a trace may show."""
-    public = (name for name in given if not (_is_secret(name) or name.startswith("_")))
-    shown = {name: given[name] for name in public}
-    for holder in ("extra_body", "model_kwargs"):  # a gateway may take its key in the body
-        if isinstance(given.get(holder), Mapping):
-            shown[holder] = without_secrets(given[holder])
-    return shown
-
-
-def _is_secret(spelling: str) -> bool:
-    return SPELLINGS.get(spelling, spelling) in _SECRETS
-
-
-def _hidden(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {name: _hidden(item) for name, item in value.items()}
-    return SecretStr(value) if isinstance(value, str) else value
+def _without_replaced_credentials(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the credentials that were bound, if the call has brought its own."""
+    rest = {name: value for name, value in given.items() if value is not None}
+    bound = rest.pop(BOUND_CREDENTIALS, ())
+    if any(SPELLINGS.get(name, name) in CREDENTIALS for name in rest.keys() - bound):
+        return {name: value for name, value in rest.items() if name not in bound}
+    return rest
 
 
 def _set_once(values: dict[str, Any], name: str, value: object, spelling: str) -> None:

@@ -1,5 +1,6 @@
 """Settings and arguments, frozen for one call and resolved against the catalog."""
 
+import copy
 import os
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,14 +10,14 @@ from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT
 from .._wire.json import Json, option_of
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog, Currency, Prices
-from .arguments import TOOL_ARGUMENTS, read_arguments
+from .arguments import CREDENTIALS, TOOL_ARGUMENTS, read_arguments
 from .fields import names_with
+from .secrets import revealed
 from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
 
 _MAX_TOKENS = 65_536
 _MAX_TOKENS_AT_MAX_EFFORT = 131_072
 _MERGED = names_with("merged", Settings)
-_latest_snapshot = [Settings()]
 _built_in = lru_cache(maxsize=256)(Catalog().resolve)
 
 
@@ -65,14 +66,20 @@ class CallConfig:
 
         self._thinking_asked = _thinking_asked(settings)
         self.thinking = _or_else(self._thinking_asked, self.model.thinking)
-        self.overrules_thinking = False
-        if None in tool_types:
-            self.note_client_tools()
+        self.overrules_thinking = None in tool_types and self._tools_need_thinking
+        self.thinking |= self.overrules_thinking
 
-    def note_client_tools(self) -> None:
-        """Turn thinking on, if the request's own tools need that."""
-        if self.extended and not self.thinking and self.settings.tool_mode == "native":
-            self.thinking = self.overrules_thinking = True
+    @property
+    def _tools_need_thinking(self) -> bool:
+        return self.extended and not self.thinking and self.settings.tool_mode == "native"
+
+    def with_client_tools(self) -> "CallConfig":
+        """Return the config for a request with tools of its own, which its history may add."""
+        if not self._tools_need_thinking:
+            return self
+        changed = copy.copy(self)
+        changed.thinking = changed.overrules_thinking = True
+        return changed
 
     @property
     def effort(self) -> str | None:
@@ -87,7 +94,8 @@ class CallConfig:
     @property
     def max_tokens(self) -> int:
         default = _MAX_TOKENS_AT_MAX_EFFORT if self.effort == "max" else _MAX_TOKENS
-        return self.settings.max_tokens or min(default, self.model.max_output_tokens or default)
+        limits = default, self.model.max_output_tokens, (self.model.context_window or 0) // 2
+        return self.settings.max_tokens or min(filter(None, limits))
 
     def prices_in(self, currency: Currency) -> Prices | None:
         """Return the user's own prices or, at DeepSeek, the listed ones. Nothing is guessed."""
@@ -116,18 +124,23 @@ class CallConfig:
 def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     own = vars(settings)
     values = {name: own[name] for name in SETTING_NAMES}
-    values.update((name, overrides[name]) for name in overrides.keys() & SETTING_NAMES)
-    for name in overrides.keys() & _MERGED:
-        if isinstance(overrides[name], Mapping):
-            values[name] = {**(own[name] or {}), **overrides[name]}
+    if not overrides.keys().isdisjoint(CREDENTIALS):
+        values |= dict.fromkeys(CREDENTIALS)
+        values["default_headers"] = _without_credentials(own["default_headers"] or {})
+    for name in overrides.keys() & SETTING_NAMES:
+        is_merged = name in _MERGED and isinstance(overrides[name], Mapping)
+        values[name] = {**(values[name] or {}), **overrides[name]} if is_merged else overrides[name]
+    for name in _MERGED:
+        values[name] = revealed(values[name])
     decides_thinking = "thinking" in overrides and "reasoning_effort" not in overrides
     if decides_thinking and settings.reasoning_effort == EFFORT_OFF:
         values["reasoning_effort"] = None  # the call's word beats the model's
-    # Tracing, the cache key and the call itself each ask for the same one.
-    latest = _latest_snapshot[0]
-    if vars(latest) != values:
-        latest = _latest_snapshot[0] = validated(Settings, values)
-    return latest
+    return validated(Settings, values)
+
+
+def _without_credentials(headers: Mapping[str, str]) -> dict[str, str]:
+    ours = ("authorization", "x-api-key")
+    return {name: value for name, value in headers.items() if name.strip().lower() not in ours}
 
 
 def _extra_fields(settings: Settings) -> Json:

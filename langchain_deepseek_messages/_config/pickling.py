@@ -15,7 +15,9 @@ def storable_state(state: dict[str, Any], model: type[BaseModel]) -> dict[str, A
     if isinstance(fields["profile"], DerivedProfile):
         fields["profile"] = None
     private = {
-        name: value for name, value in state["__pydantic_private__"].items() if name != "_pool"
+        name: value
+        for name, value in state["__pydantic_private__"].items()
+        if name not in ("_configs", "_pool")
     }
     return {**state, "__dict__": fields, "__pydantic_private__": private}
 

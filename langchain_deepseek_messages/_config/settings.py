@@ -79,8 +79,8 @@ class Settings(BaseModel):
     stop: Accepts[list[str] | None, Sequence[str] | str | None] = setting(None, "body")
     """Up to 16 stop sequences."""
 
-    user_id: str | None = setting(None, "body")
-    """Separates your users' caches and moderation. Keep personal data out of it."""
+    user_id: str | Callable[[], Any] | None = setting(None, "body")
+    """Separates your users' caches and moderation: an id, or a function that returns it."""
 
     title: bool | None = None
     """Asks for a title for the conversation, in `response_metadata["title"]`. Flash only."""
@@ -168,17 +168,6 @@ class Settings(BaseModel):
     ) -> object:
         kinds = classes_named("Client" if info.field_name == "http_client" else "AsyncClient")
         return client if isinstance(client, kinds) else check(client)
-
-    @field_validator("default_headers", mode="before")
-    @classmethod
-    def _reveal_headers(cls, headers: object) -> object:
-        """Unwrap the values that `bind` has hidden."""
-        if not isinstance(headers, Mapping):
-            return headers
-        return {
-            name: value.get_secret_value() if isinstance(value, SecretStr) else value
-            for name, value in headers.items()
-        }
 
     @field_validator("base_url", mode="before")
     @classmethod

@@ -1,11 +1,13 @@
 """Where requests go, and the credential that goes with them."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import httpx
+from pydantic_core import to_json
 
 from .._version import VERSION
 from ..errors import AuthenticationError, InvalidRequestError, MissingCredentialError
@@ -18,6 +20,8 @@ OFFICIAL_ROOT = f"{OFFICIAL_BASE_URL}/v1"
 _FILES_BETA = "files-api-2025-04-14"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
+# Fewer, since a header such as Idempotency-Key must be hidden but names no account.
+_CREDENTIAL_HEADER = re.compile(r"(?:authorization|api-?key|subscription-key|virtual-key)$")
 _ECHOED_KEY_TAIL = re.compile(r"(?<!\*)\*{3,}+[\w-]+")
 
 
@@ -77,16 +81,28 @@ class Endpoint:
         return Endpoint(self.root, {**self.headers, name: value})
 
     @cached_property
-    def secrets(self) -> list[str]:
+    def account_id(self) -> str:
+        """Names the account without revealing its credential. Stored upload records hold it."""
+        return self._digest(_CREDENTIAL_HEADER)
+
+    @property
+    def former_account_id(self) -> str:
+        """The name in the upload records of release 0.1.0."""
+        return self._digest(_SECRET_HEADER)
+
+    def _digest(self, header: re.Pattern[str]) -> str:
+        return hashlib.sha256(to_json([self.root, *self._values(header)])).hexdigest()[:32]
+
+    def _values(self, header: re.Pattern[str]) -> list[str]:
         return [
             value.removeprefix("Bearer ")
             for name, value in sorted(self.headers.items())
-            if value and _SECRET_HEADER.search(name)
+            if value and header.search(name)
         ]
 
     def redact(self, text: str) -> str:
         """Remove credentials from text that a server wrote."""
-        for secret in self.secrets:
+        for secret in self._values(_SECRET_HEADER):
             # A placeholder key such as "x" must not blank out that letter in every word.
             whole_word = r"(?<![A-Za-z0-9])%s(?![A-Za-z0-9])" if len(secret) < 8 else "%s"
             text = re.sub(whole_word % re.escape(secret), "[redacted]", text)

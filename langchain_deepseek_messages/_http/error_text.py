@@ -33,32 +33,55 @@ _OVERFLOW_PHRASES = (
     "exceed max message tokens",  # Volcengine
     "exceeds the context window",
 )
+_MAX_TOKENS_PHRASES = (
+    "cannot be greater than max_model_len",  # vLLM
+    "max_completion_tokens is too large",  # SGLang
+    "max_completion_tokens' is too large",
+    "maximum allowed number of output tokens",  # Anthropic
+)
+_COUNTS_THE_OUTPUT = re.compile(r"\d output tokens|in the (?:output|completion)|for the completion")
 _LIMIT = [
+    r"max_model_len[a-z_=( ]{0,24}(\d+)",
+    r"at most (\d+) completion tokens",
+    r"max_tokens: \d{1,12} > (\d+)",
     r"maximum context length (?:is|of) (\d+)",
     r"tokens > (\d+) maximum",
+    r"context limit: [\d +]{1,30}> (\d+)",
     r"context (?:size|length) \(?(\d+)",
     r"maximum model length of (\d+)",
     r"should be \[1, (\d+)\]",
     r"max input tokens: (\d+)",
 ]
 _INPUT = [
-    r"(\d+) (?:in the messages|input tokens|tokens from the input)",
+    r"(?<!at least )(\d+) (?:in the messages|input tokens|tokens from the input)",
     r"prompt is too long: (\d+)",
     r"(?:request|input) \((\d+) tokens",
     r"prompt \((?:total )?length (\d+)",
     r"input token count: (\d+)",
+    r"context limit: (\d+) \+",
 ]
+_PART_OF_INPUT = re.compile(r"(?<!\d)(\d{1,12}) of \w{1,20} input")  # OpenRouter
 
 
 def is_overflow(text: str) -> bool:
-    return any(phrase in text for phrase in _OVERFLOW_PHRASES)
+    return any(phrase in text for phrase in _OVERFLOW_PHRASES + _MAX_TOKENS_PHRASES)
+
+
+def blames_max_tokens(text: str) -> bool:
+    """Say whether an overflow's text suggests that a lower `max_tokens` would help."""
+    lower = text.lower()
+    return any(map(lower.__contains__, _MAX_TOKENS_PHRASES)) or bool(
+        _COUNTS_THE_OUTPUT.search(lower)
+    )
 
 
 def add_facts(error: DeepSeekError, text: str) -> None:
     """Fill in the fields that an error of this kind has."""
     lower = text.lower()
     if isinstance(error, ContextWindowExceededError):
-        error.limit, error.input_tokens = _first_number(_LIMIT, lower), _first_number(_INPUT, lower)
+        error.limit = _first_number(_LIMIT, lower)
+        in_parts = sum(map(int, _PART_OF_INPUT.findall(lower)))
+        error.input_tokens = in_parts or _first_number(_INPUT, lower)
     elif isinstance(error, RateLimitError):
         error.concurrency_limit = _first_number([r"concurrency limit of (\d+)"], lower)
     elif isinstance(error, InvalidRequestError):

@@ -1,16 +1,17 @@
 """Idle connections to one origin. They are capped for the whole process, and expire unused."""
 
 import asyncio
+import math
 import ssl
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from time import monotonic
-from typing import Generic, TypeVar
-from weakref import WeakSet
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary, ref
 
 import httpx
 
@@ -32,12 +33,21 @@ class Connection(Generic[_Transport]):
     """A transport that holds at most one socket."""
 
     transport: _Transport
-    tap: BatchedReader | None = None
+    reader: BatchedReader | None = None
     idle_since: float = 0.0
 
 
-_all_idle: WeakSet[object] = WeakSet()
+# The process's idle connections, oldest first, each with its owner.
+_all_idle: WeakKeyDictionary[Connection[Any], ref["_Idle[Any]"]] = WeakKeyDictionary()
 after_fork(_all_idle.clear)
+
+
+def _evict_oldest() -> None:
+    with suppress(KeyError, RuntimeError, StopIteration):  # another thread has just made room
+        oldest = next(iter(_all_idle))
+        owner, oldest.idle_since = _all_idle.pop(oldest)(), -math.inf
+        if owner:
+            owner.close_expired()
 
 
 def _transport_maker(
@@ -65,38 +75,44 @@ class _Idle(Generic[_Transport]):
         self._idle: deque[Connection[_Transport]] = deque()
         self._is_retired = False
 
+    def close_expired(self) -> None:
+        """Close those that are due, or have that done soon. Any thread may call this."""
+        raise NotImplementedError
+
     def _newest(self) -> Connection[_Transport] | None:
         with suppress(IndexError):
             connection = self._idle.pop()
-            _all_idle.discard(connection)
+            _all_idle.pop(connection, None)
             return connection
         return None
 
     def _keep(self, connection: Connection[_Transport]) -> bool:
-        if self._is_retired or len(_all_idle) >= descriptors.most_idle():
+        if self._is_retired:
             return False
-        connection.idle_since = monotonic()
-        _all_idle.add(connection)
+        if len(_all_idle) >= descriptors.most_idle():
+            _evict_oldest()
+        connection.idle_since = time.monotonic()
+        _all_idle[connection] = ref(self)
         self._idle.append(connection)
         return True
 
     def _expired(self) -> Iterator[_Transport]:
-        """Take out those that are due to be closed, which is all once the shelf is retired."""
-        moment = monotonic() - (0 if self._is_retired else KEEP_ALIVE_SECONDS)
+        """Take out those that are due to be closed, which is all once these are retired."""
+        moment = time.monotonic() - (0 if self._is_retired else KEEP_ALIVE_SECONDS)
         with suppress(IndexError):
             while self._idle[0].idle_since <= moment:
                 connection = self._idle.popleft()
-                _all_idle.discard(connection)
+                _all_idle.pop(connection, None)
                 yield connection.transport
 
     def _seconds_to_next_expiry(self) -> float | None:
         with suppress(IndexError):
-            return self._idle[0].idle_since + KEEP_ALIVE_SECONDS - monotonic()
+            return self._idle[0].idle_since + KEEP_ALIVE_SECONDS - time.monotonic()
         return None
 
 
 class IdleConnections(_Idle[httpx.BaseTransport]):
-    _alarm: Timer | None = None
+    _timer: Timer | None = None
 
     def take(self) -> Connection[httpx.BaseTransport]:
         self._make = self._make or _transport_maker(httpx.HTTPTransport, self._url)
@@ -105,22 +121,25 @@ class IdleConnections(_Idle[httpx.BaseTransport]):
     def put(self, connection: Connection[httpx.BaseTransport]) -> None:
         if not self._keep(connection):
             connection.transport.close()
-        elif self._alarm is None:
+        elif self._timer is None:
             self._sweep()
 
     def close(self) -> None:
         self._is_retired = True
-        if self._alarm:
-            self._alarm.cancel()
+        if self._timer:
+            self._timer.cancel()
         self._sweep()
 
-    def _sweep(self) -> None:
-        self._alarm = None
+    def close_expired(self) -> None:
         for transport in self._expired():
             transport.close()
+
+    def _sweep(self) -> None:
+        self._timer = None
+        self.close_expired()
         seconds = self._seconds_to_next_expiry()
         if seconds is not None:
-            self._alarm = Timer(seconds, self._sweep)
+            self._timer = Timer(seconds, self._sweep)
 
 
 class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
@@ -129,7 +148,8 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
         self._backend = backend
         self._setting_up = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
-        self._sweeping: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._sweeps: set[asyncio.Task[None]] = set()
         self._keeper = self._keep_until_shutdown()
 
     async def open(self) -> None:
@@ -150,14 +170,15 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
         elif self._timer is None:
             self._schedule_sweep()
 
+    def close_expired(self) -> None:
+        self._loop.call_soon_threadsafe(self._start_sweep)
+
     async def _keep_until_shutdown(self) -> AsyncGenerator[None, None]:
-        """Close the shelf with its loop, which offers no other hook than closing its generators."""
+        """Close with the loop, which offers no other hook than closing its generators."""
         try:
             yield
         finally:
             self._is_retired = True
-            if self._timer:
-                self._timer.cancel()
             await self._sweep()
 
     def _set_up(self) -> Callable[[], httpx.AsyncBaseTransport]:
@@ -168,11 +189,14 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
         return _transport_maker(AiohttpTransport, self._url, speaks_socks=False)
 
     def _schedule_sweep(self) -> None:
-        seconds, loop = self._seconds_to_next_expiry(), asyncio.get_running_loop()
-        self._timer = None if seconds is None else loop.call_later(seconds, self._start_sweep)
+        if self._timer:
+            self._timer.cancel()
+        seconds = self._seconds_to_next_expiry()
+        self._timer = None if seconds is None else self._loop.call_later(seconds, self._start_sweep)
 
     def _start_sweep(self) -> None:
-        self._sweeping = asyncio.create_task(self._sweep())
+        self._sweeps.add(task := asyncio.create_task(self._sweep()))
+        task.add_done_callback(self._sweeps.discard)
 
     async def _sweep(self) -> None:
         for transport in self._expired():

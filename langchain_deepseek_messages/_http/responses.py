@@ -1,7 +1,7 @@
 """Flows that open a response and read it, under size limits and a progress deadline."""
 
+import time
 from contextlib import suppress
-from time import monotonic
 
 import httpx
 
@@ -26,10 +26,10 @@ class Deadline:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._last_progress = monotonic()
+        self._last_progress = time.monotonic()
 
     def next_read(self, *, progressed: bool) -> Read:
-        now = monotonic()
+        now = time.monotonic()
         if progressed:
             self._last_progress = now
             return _PLAIN_READ

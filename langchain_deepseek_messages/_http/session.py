@@ -24,9 +24,9 @@ class Clients:
     """Where a call gets connections. The caller's own clients win, and are never closed."""
 
     pool: Pool
-    own: httpx.Client | None
-    own_async: httpx.AsyncClient | None
-    backend: str
+    own: httpx.Client | None = None
+    own_async: httpx.AsyncClient | None = None
+    backend: str = "httpx"
 
     def session(self) -> "Session":
         return Session(self)
@@ -43,7 +43,7 @@ class Session:
         self._borrowed: tuple[IdleConnections, Connection[httpx.BaseTransport]] | None = None
         self._response: httpx.Response | None = None
         self._stream: Any = None  # httpcore's network stream, where it is ours alone
-        self._tap: BatchedReader | None = None
+        self._reader: BatchedReader | None = None
         self._read_to_end = False
 
     def send(self, request: HttpRequest) -> httpx.Response:
@@ -62,7 +62,7 @@ class Session:
         with self._hang_up_after(head_seconds(built, request.timeout)):
             self._response = response = send(built)
         self._stream = _own_stream(response)
-        self._tap = _tapped(connection, response, BatchedReader)
+        self._reader = _batched(connection, response, BatchedReader)
         self._body = iter(_raw_stream(response) or response.iter_bytes())
         return response
 
@@ -85,11 +85,11 @@ class Session:
             stream.close()  # and not the transport, whose lock an interrupt may have left held
 
     def _borrow(self, url: httpx.URL) -> Connection[httpx.BaseTransport]:
-        shelf = self.clients.pool.shelf(url)
-        connection = shelf.take()
-        self._borrowed = shelf, connection
-        if connection.tap and not connection.tap.stream.get_extra_info("is_readable"):
-            self._stream, connection.tap.pause = connection.tap.stream, None
+        idle = self.clients.pool.idle_at(url)
+        connection = idle.take()
+        self._borrowed = idle, connection
+        if connection.reader and not connection.reader.stream.get_extra_info("is_readable"):
+            self._stream, connection.reader.pause = connection.reader.stream, None
         return connection
 
     def _note_connection(self, event: str, info: dict[str, Any]) -> None:
@@ -97,14 +97,14 @@ class Session:
             self._stream = info["return_value"]
 
     def _read(self, pause: float | None) -> bytes:
-        tap = self._tap
-        if tap:
-            tap.pause = pause
+        reader = self._reader
+        if reader:
+            reader.pause = pause
         chunks = [next(self._body, b"")]
-        if tap and pause is not None:
-            tap.pause = 0.0
+        if reader and pause is not None:
+            reader.pause = 0.0
             try:
-                while chunks[-1] and tap.has_more_after(chunks[-1]):
+                while chunks[-1] and reader.has_more_after(chunks[-1]):
                     chunks.append(next(self._body, b""))
             except Exception as failure:
                 self._body = _Failing(failure)
@@ -136,7 +136,7 @@ class AsyncSession:
             None
         )
         self._response: httpx.Response | None = None
-        self._tap: BatchedReader | None = None
+        self._reader: BatchedReader | None = None
         self._pausable: Any = None
         self._read_to_end = False
 
@@ -151,8 +151,8 @@ class AsyncSession:
                 connection = await self._borrow(built.url)
                 response = await connection.transport.handle_async_request(built)
         self._response = response
-        self._tap = _tapped(connection, response, AsyncBatchedReader)
-        self._pausable = self._tap or response.extensions.get("arrivals")
+        self._reader = _batched(connection, response, AsyncBatchedReader)
+        self._pausable = self._reader or response.extensions.get("arrivals")
         self._body = aiter(_raw_stream(response) or response.aiter_bytes())
         return response
 
@@ -165,8 +165,8 @@ class AsyncSession:
             async with asyncio.timeout(limit):
                 data = await anext(self._body, b"")
         self._read_to_end = not data
-        if self._tap and data and pause is not None:
-            return await self._with_the_rest(data, self._tap)
+        if self._reader and data and pause is not None:
+            return await self._with_the_rest(data, self._reader)
         return data
 
     async def close(self) -> None:
@@ -181,22 +181,22 @@ class AsyncSession:
             raise
         finally:
             if borrowed:
-                shelf, connection = borrowed
+                idle, connection = borrowed
                 # A cancellation can leave httpcore holding a half-open connection for ever.
-                await (shelf.put(connection) if is_reusable else connection.transport.aclose())
+                await (idle.put(connection) if is_reusable else connection.transport.aclose())
 
     async def _borrow(self, url: httpx.URL) -> Connection[httpx.AsyncBaseTransport]:
-        shelf = await self.clients.pool.async_shelf(url, self.clients.backend)
-        connection = await shelf.take()
-        self._borrowed = shelf, connection
-        if connection.tap:
-            connection.tap.pause = None
+        idle = await self.clients.pool.async_idle_at(url, self.clients.backend)
+        connection = await idle.take()
+        self._borrowed = idle, connection
+        if connection.reader:
+            connection.reader.pause = None
         return connection
 
-    async def _with_the_rest(self, first: bytes, tap: BatchedReader) -> bytes:
-        chunks, tap.pause = [first], 0.0
+    async def _with_the_rest(self, first: bytes, reader: BatchedReader) -> bytes:
+        chunks, reader.pause = [first], 0.0
         try:
-            while chunks[-1] and tap.has_more_after(chunks[-1]):
+            while chunks[-1] and reader.has_more_after(chunks[-1]):
                 chunks.append(await anext(self._body, b""))
         except Exception as failure:
             self._body = _Failing(failure)
@@ -230,16 +230,16 @@ def _own_stream(response: httpx.Response) -> Any:
     )
 
 
-def _tapped(
+def _batched(
     connection: Connection[Any] | None, response: httpx.Response, kind: type[BatchedReader]
 ) -> BatchedReader | None:
     """Batch the reads of a connection of ours, if that sees the body as we do."""
     stream = _own_stream(response)
     if connection is None or stream is None:
         return None
-    if connection.tap is None or connection.tap.stream is not stream:
-        connection.tap = kind(stream)
-    return None if "content-encoding" in response.headers else connection.tap
+    if connection.reader is None or connection.reader.stream is not stream:
+        connection.reader = kind(stream)
+    return None if "content-encoding" in response.headers else connection.reader
 
 
 def _raw_stream(response: httpx.Response) -> Any:

@@ -1,13 +1,19 @@
-"""Timers for blocking code, all served by one thread that lives only while some are set."""
+"""Timers for blocking code, all served by one thread that lives only while some are set.
 
+There is no lock for an interrupt to leave held. Whoever pops a timer decides its fate, so even a
+second thread, which a race can start, does no harm.
+"""
+
+import math
+import queue
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
 
 from .._support.forking import after_fork
 
-_LONGEST_NAP_SECONDS = 1.0
+_LONGEST_WAIT_SECONDS = 1.0
 
 
 class Timer:
@@ -16,52 +22,69 @@ class Timer:
     __slots__ = ("action", "due")
 
     def __init__(self, seconds: float, action: Callable[[], object]) -> None:
-        self.due = monotonic() + seconds
+        self.due = time.monotonic() + seconds
         self.action = action
-        _clock.add(self)
+        scheduler.add(self)
 
     def cancel(self) -> bool:
         """Return False if it is too late."""
-        return _clock.alarms.pop(self, False)
+        return scheduler.pending.pop(self, False)
 
 
-class _Clock:
+class Scheduler:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self.alarms: dict[Timer, bool] = {}  # whoever pops an alarm decides its fate
-        self._changed = threading.Condition()
-        self._wakes_at: float | None = None  # None while there is no thread
+        self.pending: dict[Timer, bool] = {}
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakes_at = math.inf
+        self._thread: threading.Thread | None = None
 
-    def add(self, alarm: Timer) -> None:
-        with self._changed:
-            self.alarms[alarm] = True
-            if self._wakes_at is None:
-                self._wakes_at = 0.0
-                threading.Thread(target=self._run, name="deepseek-alarms", daemon=True).start()
-            elif alarm.due < self._wakes_at:
-                self._changed.notify()
+    def add(self, timer: Timer) -> None:
+        self.pending[timer] = True
+        if timer.due < self._wakes_at:
+            self._wake_ups.put(None)
+        self.ensure_running()
+
+    def ensure_running(self) -> None:
+        if self._thread is None:
+            thread = threading.Thread(target=self._run, name="deepseek-timers", daemon=True)
+            with suppress(RuntimeError):  # no thread is to be had now; the next timer asks again
+                thread.start()
+
+    def next_due(self) -> float:
+        return min((timer.due for timer in self.pending.copy()), default=math.inf)
+
+    def run_due(self) -> None:
+        now = time.monotonic()
+        for timer in self.pending.copy():
+            if timer.due <= now and timer.cancel():
+                with suppress(Exception):  # the other timers depend on this thread
+                    timer.action()
 
     def _run(self) -> None:
-        while self._nap():
-            now = monotonic()
-            for alarm in self.alarms.copy():
-                if alarm.due <= now and alarm.cancel():
-                    with suppress(Exception):  # the other alarms depend on this thread
-                        alarm.action()
+        # Only a running thread says that there is one, so no interrupt can leave that untrue.
+        self._thread = this_thread = threading.current_thread()
+        while self._thread is this_thread:
+            if self._wait() or self.pending:
+                self.run_due()
+            else:
+                self._thread = None
+        self._wake_ups.put(None)  # in case it took one that was meant for its successor
+        if self.pending:
+            self.ensure_running()
 
-    def _nap(self) -> bool:
-        """Wait for the next alarm. Return False, and so end the thread, if there is none."""
-        with self._changed:
-            soonest = min((alarm.due for alarm in self.alarms.copy()), default=float("inf"))
-            self._wakes_at = min(soonest, monotonic() + _LONGEST_NAP_SECONDS)
-            self._changed.wait(self._wakes_at - monotonic())
-            if self.alarms:
-                return True
-            self._wakes_at = None
+    def _wait(self) -> bool:
+        """Wait for the next timer, and say whether a new one cut the wait short."""
+        self._wakes_at = math.inf  # or a timer that is added meanwhile could be overslept
+        self._wakes_at = until = min(self.next_due(), time.monotonic() + _LONGEST_WAIT_SECONDS)
+        try:
+            self._wake_ups.get(timeout=max(0.0, until - time.monotonic()))
+        except queue.Empty:
             return False
+        return True
 
 
-_clock = _Clock()
-after_fork(_clock.reset)
+scheduler = Scheduler()
+after_fork(scheduler.reset)

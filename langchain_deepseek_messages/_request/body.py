@@ -104,10 +104,8 @@ def _wire_choice(choice: ToolChoice, *, thinking: bool) -> Json:
     return {"type": "any"}
 
 
-def build_body(
-    model_input: Json, config: CallConfig, *, thinking: bool, max_tokens: int, title: bool
-) -> Json:
-    """Add the settings to what the model reads. `title=False` leaves a title unasked."""
+def build_body(config: CallConfig, user_id: str | None, *, thinking: bool, max_tokens: int) -> Json:
+    """Return the fields that come from the settings."""
     settings = config.settings
     optional = {
         "thinking": config.thinking_field(on=thinking),
@@ -115,13 +113,11 @@ def build_body(
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "stop_sequences": settings.stop or None,
-        "metadata": {"user_id": settings.user_id} if settings.user_id else None,
+        "metadata": {"user_id": user_id} if user_id else None,
     }
     body = {"model": config.model.name, "max_tokens": max_tokens, "stream": True}
     body |= {name: value for name, value in optional.items() if value is not None}
     for name, value in config.extra_fields.items():
         ours = body.get(name)
         body[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
-    if not title:
-        body.pop("title", None)
-    return body | model_input
+    return body

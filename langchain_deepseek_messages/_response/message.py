@@ -52,10 +52,10 @@ class CallResult:
         model: str,
         *,
         as_blocks: bool,
-        summary: Callable[[], Json] = dict,
         choose_id: Callable[[str], str | None] = lambda reply_id: None,
     ) -> None:
-        self._summary = summary  # gives the metadata that tells of the whole call
+        self.summary: Json = {}
+        """The metadata that tells of the whole call."""
         self._choose_id = choose_id
         self._ids: dict[str, str | None] = {}
         self.model = model
@@ -85,6 +85,13 @@ class CallResult:
             self._ids[first.id] = self._choose_id(first.id)
         return self._ids[first.id]
 
+    def add(self, reply: ModelReply, *, is_shown: bool) -> None:
+        """Take a reply that has just begun."""
+        if is_shown:
+            self._set_aside_broken_reply(was_shown=reply.listener.is_watched)
+            reply.first_index = len(self.parts)
+        (self.replies if is_shown else self.private_replies).append(reply)
+
     def adopt(self, reply: ModelReply) -> None:
         """Make a private reply part of the message."""
         taken = {part.id for part in self.parts if isinstance(part, ToolCallPart)}
@@ -96,7 +103,7 @@ class CallResult:
         self.private_replies.remove(reply)
         self.replies.append(reply)
 
-    def set_aside_broken_reply(self, *, was_shown: bool) -> None:
+    def _set_aside_broken_reply(self, *, was_shown: bool) -> None:
         """Make way for a retry. Thinking that was shown is in the caller's chunks, so it stays."""
         if not (self.replies and self.replies[-1].is_broken):
             return
@@ -113,14 +120,14 @@ class CallResult:
         """Return the fields that are known only at the end, and must appear only once."""
         last = self.replies[-1]
         # Summarization takes this for the size of the thread, so a retry must not double it.
-        answers = [reply for reply in self.replies if not reply.is_broken or reply is last]
-        usage = sum_usage(reply.usage for reply in answers + self.private_replies)
+        replies = self.replies + self.private_replies
+        usage = sum_usage(reply.usage for reply in replies if not reply.is_broken or reply is last)
         metadata = {
             "id": self.replies[0].id,
             **_finish_fields(last),
             "usage": usage,
             **last.details,
-            **self._summary(),
+            **self.summary,
         }
         if last.request_id:
             metadata["request_id"] = last.request_id

@@ -68,13 +68,13 @@ class ModelReply:
 
     Args:
         listener: Is told of each change.
-        first_index: The index of the first part. A follow-up continues an earlier reply's.
         rules: Say which calls may run.
     """
 
-    def __init__(self, listener: Listener, first_index: int, rules: CallRules) -> None:
+    def __init__(self, listener: Listener, rules: CallRules) -> None:
         self.id = ""
         self.model = ""
+        self.status: int | None = None
         self.request_id: str | None = None
         self.parts: list[Part] = []
         self.usage: Json = {}
@@ -84,7 +84,8 @@ class ModelReply:
         self.is_broken = False
         """Whether the request failed before the reply was complete."""
         self.listener = listener
-        self._first_index = first_index
+        self.first_index = 0
+        """The index of its first part. A follow-up continues an earlier reply's."""
         self._rules = rules
         self._flaws: set[str] = set()
         self._markup = MarkupFilter()
@@ -93,6 +94,10 @@ class ModelReply:
     @property
     def calls(self) -> list[ToolCallPart]:
         return [part for part in self.parts if isinstance(part, ToolCallPart)]
+
+    @property
+    def has_valid_call(self) -> bool:
+        return any(call.error is None for call in self.calls)
 
     @property
     def has_leaked_markup(self) -> bool:
@@ -112,7 +117,7 @@ class ModelReply:
 
     @property
     def _next_index(self) -> int:
-        return self._first_index + len(self.parts)
+        return self.first_index + len(self.parts)
 
     def tolerate(self, flaw: str) -> None:
         if flaw not in self._flaws:

@@ -55,6 +55,12 @@ class LruCache(Generic[V]):
             while self._weight > self._capacity:
                 self.discard(next(iter(self._entries)))
 
+    def discard_expired(self) -> None:
+        with _lock:
+            now = time.monotonic()
+            for key in [key for key, entry in self._entries.items() if entry.expires_at <= now]:
+                self.discard(key)
+
     def discard(self, key: Hashable) -> None:
         with _lock:
             if entry := self._entries.pop(key, None):

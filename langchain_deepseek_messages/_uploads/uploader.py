@@ -6,22 +6,18 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from .._account.account import account_of
+from .._flow.jobs import Done, Failed, Job, Outcome, RunningJobs, Start, WaitForAny
 from .._flow.steps import Flow, Invoke
-from .._http.jobs import Done, Failed, Job, Outcome, Start, WaitForAny, board, share
 from .._request.media import Attachment
 from .._support.log import logger
-from .._support.lru import LruCache
 from ..attachments._files import FilesApi
 from ..attachments._policy import AttachmentPolicy
 from ..errors import DeepSeekError, NotFoundError, QuotaError, RequestTimeoutError
 from .payloads import Payload
-from .records import Records, scope_of
+from .records import Records
 
 FILENAME_PREFIX = "langchain-deepseek-messages-"
 _OUR_FILENAME = re.compile(rf"{FILENAME_PREFIX}[0-9a-f]{{32}}\.[a-z]+")
-
-_room_made_at = LruCache[float](1000)
 
 
 class Uploader:
@@ -32,11 +28,18 @@ class Uploader:
         self.failures: dict[Payload, BaseException] = {}
         self._api = api
         self._policy = policy
-        self._records = Records(api.endpoint, policy)
+        self._records = Records(api, policy)
+        self._jobs = api.account.uploads
+        self._stale: Collection[str] = ()
         self._made_room = False
 
-    def recall(self, payloads: Collection[Payload]) -> Flow[None]:
-        self.ids |= yield from self._records.find([p for p in payloads if p not in self.ids])
+    def recall(self, payloads: Collection[Payload], stale: Collection[str]) -> Flow[None]:
+        """Look up the ids that earlier calls got. The stale ones are passed over from now on."""
+        self._stale = stale
+        self.ids = {
+            payload: file_id for payload, file_id in self.ids.items() if file_id not in stale
+        }
+        self.ids |= yield from self._records.find([p for p in payloads if p not in self.ids], stale)
 
     def upload(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
         """Upload those that have no id, each within `seconds`, or raise the first failure."""
@@ -47,16 +50,10 @@ class Uploader:
             if error.status_code == 402 or self._made_room:  # 402 is about money, not storage
                 raise
         # Calls that met the same full store share one cleanup, or they would delete ever more.
-        self._made_room, scope = True, scope_of(self._api.endpoint)
-        if (_room_made_at.get(scope) or 0) < started_at:
-            yield from share(scope, seconds, self._make_room(scope, seconds))
+        self._made_room = True
+        if self._api.account.storage_cleaned_at < started_at:
+            yield from self._jobs.share("cleanup", seconds, self._make_room(seconds))
         yield from self._upload_missing(wanted, seconds)
-
-    def forget(self, file_ids: Collection[str]) -> Flow[None]:
-        stale = {payload: file_id for payload, file_id in self.ids.items() if file_id in file_ids}
-        for payload in stale:
-            del self.ids[payload]
-        yield from self._records.forget(stale)
 
     def _upload_missing(self, wanted: Mapping[Payload, Attachment], seconds: float) -> Flow[None]:
         self.failures = {}
@@ -69,7 +66,7 @@ class Uploader:
                 if queue and not failure and len(running) < self._policy.max_parallel_uploads:
                     payload = queue.popleft()
                     key = self._records.key(payload), id(self._policy.store), seconds
-                    job, is_new = board.join(key, seconds)
+                    job, is_new = self._jobs.join(key, seconds)
                     running[job] = payload
                     if is_new:
                         yield from Start(
@@ -77,7 +74,7 @@ class Uploader:
                         )
                     continue
                 yield from WaitForAny(running)
-                for payload, outcome in _take_finished(running, seconds):
+                for payload, outcome in _take_finished(self._jobs, running, seconds):
                     if isinstance(outcome, Done):
                         self.ids[payload] = str(outcome.result)
                     elif isinstance(outcome, Failed):
@@ -86,16 +83,17 @@ class Uploader:
                         queue.append(payload)
         finally:
             for job in running:
-                board.leave(job)
+                self._jobs.leave(job)
         if failure:
             raise failure
 
     def _upload_one(
         self, payload: Payload, source: Attachment, seconds: float, job: Job
     ) -> Flow[str]:
-        if found := (yield from self._records.find([payload])):  # another call has just done it
+        found = yield from self._records.find([payload], self._stale)
+        if found:  # another call has just done it
             return found[payload]
-        data = yield from Invoke(payload.read, source, self._policy, account_of(self._api.endpoint))
+        data = yield from Invoke(payload.read, source, self._policy, self._api.account)
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
         ending, api = "cancelled", self._api.with_timeout(seconds)
@@ -116,9 +114,10 @@ class Uploader:
             facts = payload.mime_type, payload.size, time.time() - started_at, ending
             logger.info("Upload of a new %s: bytes=%d seconds=%.2f end=%s", *facts)
         yield from self._records.remember(payload, file.id, started_at)
+        self._api.account.converted_images.discard(payload.digest)
         return file.id
 
-    def _make_room(self, scope: str, seconds: float) -> Flow[None]:
+    def _make_room(self, seconds: float) -> Flow[None]:
         """Delete the oldest files that this package uploaded, other than those now needed."""
         api, needed = self._api.with_timeout(seconds), set(self.ids.values())
         ours = [
@@ -130,10 +129,12 @@ class Uploader:
         for file in ours[: self._policy.quota_cleanup]:
             with suppress(NotFoundError):  # another worker is making room too
                 yield from api.delete(file.id)
-        _room_made_at.put(scope, time.monotonic())
+        self._api.account.storage_cleaned_at = time.monotonic()
 
 
-def _take_finished(running: dict[Job, Payload], seconds: float) -> list[tuple[Payload, Outcome]]:
+def _take_finished(
+    jobs: RunningJobs, running: dict[Job, Payload], seconds: float
+) -> list[tuple[Payload, Outcome]]:
     finished = []
     for job in list(running):
         if job.outcome.done():
@@ -143,5 +144,5 @@ def _take_finished(running: dict[Job, Payload], seconds: float) -> list[tuple[Pa
         else:
             continue
         finished.append((running.pop(job), outcome))
-        board.leave(job)
+        jobs.leave(job)
     return finished

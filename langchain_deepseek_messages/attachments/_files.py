@@ -8,10 +8,11 @@ from functools import partial
 
 from pydantic import Field
 
+from .._account.api import Api, JsonAnswer
+from .._account.retries import with_retries
+from .._account.turn import Turn
 from .._flow.steps import Flow
-from .._http.admission import Admission
-from .._http.json_api import JsonAnswer, JsonApi
-from ..errors import InvalidRequestError
+from ..errors import DeepSeekError, InvalidRequestError
 
 MAX_PAGE_SIZE = 1000
 MAX_DOCUMENT_UPLOADS = 15  # at once, for an account
@@ -36,10 +37,10 @@ class FilePage(JsonAnswer):
 
 
 class FilesApi:
-    def __init__(self, api: JsonApi) -> None:
-        self.endpoint = api.endpoint
+    def __init__(self, api: Api) -> None:
+        self.endpoint, self.account = api.endpoint, api.account
         self._plain = api
-        self._api = replace(api, endpoint=api.endpoint.with_files())
+        self._api = api.with_files()
         self._url = f"{api.endpoint.root}/files"
 
     def with_timeout(self, seconds: float) -> "FilesApi":
@@ -68,9 +69,20 @@ class FilesApi:
         )
         if purpose == "user_data" and (mime_type or "image/").startswith("image/"):
             return send()
-        cap, timeout = MAX_DOCUMENT_UPLOADS, self._api.timeout
-        admission = Admission(self.endpoint, "documents", cap, timeout, on_queue)
-        return self._api.retried(send, admission, lambda error: error.status_code in (429, 503))
+
+        def attempt() -> Flow[FileInfo]:
+            on_queue(False)
+            try:
+                return (yield from send())
+            except DeepSeekError:
+                on_queue(True)
+                raise
+
+        on_queue(True)
+        turn = Turn(self.account.queue("documents", MAX_DOCUMENT_UPLOADS), self._api.timeout)
+        return with_retries(
+            attempt, turn, self._api.max_retries, lambda error: error.status_code in (429, 503)
+        )
 
     def page(
         self, limit: int, after_id: str | None = None, before_id: str | None = None

@@ -1,6 +1,7 @@
 """The middleware that keeps a thread going after moderation has refused its input."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -25,9 +26,6 @@ _WITHHELD_RESULT = "[This tool result was withheld, because content moderation r
 _WITHHELD_MESSAGE = "[This message was withheld, because content moderation refused it.]"
 _MAX_TRIED_SINGLY = 3
 
-# A run that raises cannot write to its state, so the process carries its request to the next run.
-_refused = LruCache[bool](10_000)
-
 _Notes = dict[str | None, AnyMessage]  # by the id of the message that each replaces
 
 
@@ -49,6 +47,11 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
 
     state_schema = _ModerationState
 
+    @cached_property
+    def _refused(self) -> LruCache[bool]:
+        """Carries a refused request to the next run, since a run that raises writes no state."""
+        return LruCache(10_000, seconds=86_400)
+
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         unanswered = [message for message in _unreviewed(state["messages"]) if _is_users(message)]
         seen = {*state.get("deepseek_new_input", ()), *state.get("deepseek_failed_input", ())}
@@ -62,7 +65,7 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
 
     def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
         failed = _failed_input(request)
-        attempts = _attempts(request, failed) if _is_known_refused(request, failed) else [[]]
+        attempts = _attempts(request, failed) if self._is_known_refused(request, failed) else [[]]
         while True:
             withheld = attempts.pop(0)
             notes = {message.id: _note(message) for message in withheld}
@@ -74,10 +77,17 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
                 if not withheld:
                     attempts = _attempts(request, failed)
                 if not attempts:
-                    _refused.put(_key(request, request.messages), True)
+                    self._refused.put(_key(request, request.messages), True)
                     raise
             else:
                 return _storing(notes, request, response)
+
+    def _is_known_refused(self, request: ModelRequest[Any], failed: list[AnyMessage]) -> bool:
+        """Say whether this request only adds to one that was refused, so it need not be sent."""
+        if not failed:
+            return False
+        end = request.messages.index(failed[-1]) + 1
+        return bool(self._refused.get(_key(request, request.messages[:end])))
 
 
 def _unreviewed(messages: Sequence[AnyMessage]) -> Sequence[AnyMessage]:
@@ -115,14 +125,6 @@ def _attempts(request: ModelRequest[Any], failed: list[AnyMessage]) -> list[list
         if failed:
             attempts.append([reply, *results, *failed])
     return attempts
-
-
-def _is_known_refused(request: ModelRequest[Any], failed: list[AnyMessage]) -> bool:
-    """Say whether this request only adds to one that was refused, so it need not be sent."""
-    if not failed:
-        return False
-    end = request.messages.index(failed[-1]) + 1
-    return bool(_refused.get(_key(request, request.messages[:end])))
 
 
 def _key(request: ModelRequest[Any], messages: Sequence[AnyMessage]) -> Hashable:

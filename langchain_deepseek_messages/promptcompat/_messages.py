@@ -70,8 +70,8 @@ def _user_parts(part: UserBlock, names: Mapping[str, str]) -> Iterator[UserConte
 class PromptReply(ModelReply):
     """A reply whose text goes through the parser, and comes out as ordinary blocks."""
 
-    def __init__(self, listener: Listener, first_index: int, rules: CallRules) -> None:
-        super().__init__(listener, first_index, rules)
+    def __init__(self, listener: Listener, rules: CallRules) -> None:
+        super().__init__(listener, rules)
         self._parser = ReplyParser(rules.names if rules.allowed is None else rules.allowed)
         self._raw_text = TextPart(-1)
         self._current: Part | None = None

@@ -7,16 +7,15 @@ cancelled only when the last one leaves.
 import asyncio
 import contextvars
 import threading
+import time
 from collections.abc import Collection, Hashable
 from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
-from time import monotonic
+from typing import Any
 
-from .._flow.drivers import arun, run
-from .._flow.steps import Flow, Step
-from .._support.forking import after_fork
-from .session import AsyncSession, Session
+from .drivers import arun, run
+from .steps import Flow, Step
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Job:
     def __init__(self, key: Hashable, seconds: float) -> None:
         self.key = key
         self._seconds = seconds
-        self._started_at: float | None = monotonic()
+        self._started_at: float | None = time.monotonic()
         self.waiters = 0
         self.task: asyncio.Task[object] | None = None
         self.task_thread: int | None = None
@@ -49,11 +48,11 @@ class Job:
 
     @property
     def deadline(self) -> float:
-        return (monotonic() if self._started_at is None else self._started_at) + self._seconds
+        return (time.monotonic() if self._started_at is None else self._started_at) + self._seconds
 
     def set_queued(self, is_queued: bool) -> None:
         """Stop the clock while the job waits its turn, and start it anew when that comes."""
-        self._started_at = None if is_queued else monotonic()
+        self._started_at = None if is_queued else time.monotonic()
 
     def settle(self, outcome: Outcome) -> None:
         with suppress(futures.InvalidStateError):  # it has been given up
@@ -66,13 +65,8 @@ class Job:
                 self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
 
-class _Board:
-    """The jobs in progress in this process."""
-
+class RunningJobs:
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self._jobs: dict[Hashable, Job] = {}
         self._lock = threading.RLock()  # re-entrant, as the collector may close a flow at any time
 
@@ -94,9 +88,18 @@ class _Board:
                 del self._jobs[job.key]
         job.cancel()
 
-
-board = _Board()
-after_fork(board.reset)
+    def share(self, key: Hashable, seconds: float, flow: Flow[object]) -> Flow[None]:
+        """Run a flow, or the one that already has its key, and wait for it at most `seconds`."""
+        job, is_new = self.join(key, seconds)
+        try:
+            if is_new:
+                yield from Start(job, flow)
+            yield from WaitForAny([job])
+        finally:
+            self.leave(job)
+        outcome = job.outcome.result() if job.outcome.done() else None
+        if isinstance(outcome, Failed):
+            raise outcome.error
 
 
 @dataclass
@@ -104,7 +107,7 @@ class Start(Step[None]):
     job: Job
     flow: Flow[object]
 
-    def run(self, session: Session) -> None:
+    def run(self, session: Any) -> None:
         def work() -> None:
             try:
                 self.job.settle(Done(run(self.flow, session.clients)))
@@ -116,7 +119,7 @@ class Start(Step[None]):
             target=context.run, args=(work,), name="deepseek-upload", daemon=True
         ).start()
 
-    async def arun(self, session: AsyncSession) -> None:
+    async def arun(self, session: Any) -> None:
         client = session.clients.own_async
         was_open = client is not None and not client.is_closed
 
@@ -141,7 +144,7 @@ class WaitForAny(Step[None]):
 
     jobs: Collection[Job]
 
-    def run(self, session: Session) -> None:
+    def run(self, session: Any) -> None:
         for job in self.jobs:
             if job.task_thread == threading.get_ident():  # waiting would block its event loop
                 job.settle(Abandoned())
@@ -149,7 +152,7 @@ class WaitForAny(Step[None]):
         outcomes = [job.outcome for job in self.jobs]
         futures.wait(outcomes, self._seconds_left(), futures.FIRST_COMPLETED)
 
-    async def arun(self, session: AsyncSession) -> None:
+    async def arun(self, session: Any) -> None:
         outcomes = [asyncio.wrap_future(job.outcome) for job in self.jobs]
         try:
             seconds = self._seconds_left()
@@ -159,18 +162,4 @@ class WaitForAny(Step[None]):
                 outcome.cancel()
 
     def _seconds_left(self) -> float:
-        return max(0.0, min(job.deadline for job in self.jobs) - monotonic())
-
-
-def share(key: Hashable, seconds: float, flow: Flow[object]) -> Flow[None]:
-    """Run a flow, or the one that already has its key, and wait for it at most `seconds`."""
-    job, is_new = board.join(key, seconds)
-    try:
-        if is_new:
-            yield from Start(job, flow)
-        yield from WaitForAny([job])
-    finally:
-        board.leave(job)
-    outcome = job.outcome.result() if job.outcome.done() else None
-    if isinstance(outcome, Failed):
-        raise outcome.error
+        return max(0.0, min(job.deadline for job in self.jobs) - time.monotonic())

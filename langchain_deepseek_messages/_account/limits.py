@@ -1,6 +1,6 @@
 """Learns how many requests an account may have in flight, from nothing but its 429s."""
 
-from time import monotonic
+import time
 
 # A probe that fails is a rejected request, so there are several answers for each.
 _ANSWERS_BETWEEN_PROBES = 16
@@ -37,15 +37,15 @@ class LearnedLimit:
         self.named = named or self.named
         share = (self.value if was_limited else self.share) or in_flight
         self.share = max(1, share - 1)
-        self.probes_due, self._answers, self._lowered_at = 0, 0, monotonic()
+        self.probes_due, self._answers, self._lowered_at = 0, 0, time.monotonic()
 
     def note_answer(self, *, was_probe: bool, calls_are_waiting: bool) -> None:
         if self.share is None:
             return
         self._answers += 1
-        if monotonic() - self._lowered_at > _TRUST_NAMED_LIMIT_SECONDS and self.named:
+        if time.monotonic() - self._lowered_at > _TRUST_NAMED_LIMIT_SECONDS and self.named:
             self.share, self.named = self.value, None  # the balance may have been topped up
-        is_quiet = monotonic() - self._lowered_at > _QUIET_SECONDS
+        is_quiet = time.monotonic() - self._lowered_at > _QUIET_SECONDS
         needed = _ANSWERS_AFTER_QUIET if is_quiet else _ANSWERS_BETWEEN_PROBES
         if not calls_are_waiting or self._answers < needed:
             return

@@ -1,11 +1,13 @@
 """Finds what makes a reply unusable, and words it for the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from .._flow.steps import Flow, Invoke
 from .._request.schemas.stray import stray_key
+from .._response.message import CallResult
 from .._response.parts import ToolCallPart
 from .._response.reply import MALFORMED, ModelReply
 from .._structured.answer_check import AnswerCheck, Invalid
@@ -19,21 +21,25 @@ _ACCEPTED = "This call is accepted, and will run. Do not repeat it."
 
 
 @dataclass(frozen=True)
-class Slip:
+class ReplyProblem:
     name: str
     """What went wrong, in words that hold none of the reply."""
     calls: dict[ToolCallPart, str] = field(default_factory=dict)
     """The calls to make again, each with the reason."""
     instruction: str = ""
 
-    def feedback(self, reply: ModelReply) -> list[BaseMessage]:
-        results: list[BaseMessage] = [
+    def feedback(self, reply: ModelReply, model: str) -> list[BaseMessage]:
+        """Return the reply, and the messages that say what is wrong with it."""
+        said = CallResult(model, as_blocks=True)
+        said.replies.append(reply)
+        results = [
             ToolMessage(self.calls[call], tool_call_id=call.id, status="error")
             if call in self.calls
             else ToolMessage(call.error or _ACCEPTED, tool_call_id=call.id)
             for call in reply.calls
         ]
-        return [*results, HumanMessage(self.instruction)] if self.instruction else results
+        instruction = [HumanMessage(self.instruction)] if self.instruction else []
+        return [said.to_message(), *results, *instruction]
 
 
 def find_fault(
@@ -55,9 +61,9 @@ def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
     }
 
 
-def find_slip(
-    reply: ModelReply, check: AnswerCheck | None, *, has_tools: bool
-) -> Flow[Slip | None]:
+def find_problem(
+    reply: ModelReply, check: AnswerCheck | None, tools: Sequence[str]
+) -> Flow[ReplyProblem | None]:
     if not reply.has_ended_turn:
         return None
     valid = [call for call in reply.calls if call.error is None]
@@ -66,16 +72,16 @@ def find_slip(
         return (yield from _judge_answers(answers, check))
     miswritten = miswritten_calls(reply)
     if any(call.error == _STRAY for call in miswritten):
-        return Slip("stray arguments", miswritten)
+        return ReplyProblem("stray arguments", miswritten)
     if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
-        return Slip("malformed arguments", miswritten)
+        return ReplyProblem("malformed arguments", miswritten)
     if reply.has_leaked_markup:
-        remedy = "Make it again as a real tool call." if has_tools else "Answer without tools."
-        return Slip("call markup as text", instruction=_MARKUP.format(remedy))
-    return Slip("no answer", instruction=_NO_ANSWER) if reply.is_only_thinking else None
+        remedy = "Make it again as a real tool call." if tools else "Answer without tools."
+        return ReplyProblem("call markup as text", instruction=_MARKUP.format(remedy))
+    return ReplyProblem("no answer", instruction=_NO_ANSWER) if reply.is_only_thinking else None
 
 
-def _judge_answers(answers: list[ToolCallPart], check: AnswerCheck) -> Flow[Slip | None]:
+def _judge_answers(answers: list[ToolCallPart], check: AnswerCheck) -> Flow[ReplyProblem | None]:
     reasons = {}
     for call in answers:
         if check.target.is_slow(len(call.text)):
@@ -85,4 +91,4 @@ def _judge_answers(answers: list[ToolCallPart], check: AnswerCheck) -> Flow[Slip
         if isinstance(verdict, Invalid):
             problem = str(verdict.cause)[:_MAX_QUOTED_CHARACTERS]
             reasons[call] = f"The answer is not valid: {problem}\nCall again with it corrected."
-    return Slip("an invalid answer", reasons) if len(reasons) == len(answers) else None
+    return ReplyProblem("an invalid answer", reasons) if len(reasons) == len(answers) else None

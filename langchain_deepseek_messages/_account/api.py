@@ -1,19 +1,19 @@
-"""Requests whose answer is one JSON object."""
+"""An account's API as one call uses it, and its requests whose answer is one JSON object."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .._flow.steps import Flow
-from ..errors import DeepSeekError, InvalidResponseError
-from .admission import Admission
-from .endpoint import Endpoint
-from .failures import translated
-from .requests import HttpRequest
-from .responses import open_response, read_body
+from .._http.endpoint import Endpoint
+from .._http.failures import translated
+from .._http.requests import HttpRequest
+from .._http.responses import open_response, read_body
+from ..errors import InvalidResponseError
+from .account import Account
 from .retries import with_retries
+from .turn import Turn
 
 _MAX_ANSWER_BYTES = 8 * 2**20
 
@@ -24,34 +24,32 @@ class JsonAnswer(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
 
-T = TypeVar("T")
 A = TypeVar("A", bound=JsonAnswer)
 
 
 @dataclass(frozen=True)
-class JsonApi:
+class Api:
     endpoint: Endpoint
+    account: Account
     timeout: float
     max_retries: int
 
+    def with_header(self, name: str, value: str) -> "Api":
+        return replace(self, endpoint=self.endpoint.with_header(name, value))
+
+    def with_files(self) -> "Api":
+        return replace(self, endpoint=self.endpoint.with_files())
+
     def call(self, name: str, method: str, url: str, shape: type[A], **payload: Any) -> Flow[A]:
         """Like `call_once`, but repeat the request after a transient failure."""
-        admission = Admission(self.endpoint, name, None, self.timeout)
+        turn = Turn(self.account.queue(name), self.timeout)
 
         def attempt() -> Flow[A]:
             answer = yield from self.call_once(name, method, url, shape, **payload)
-            admission.answered()  # which lets a learned limit creep back up
+            turn.note_answer()  # which lets a learned limit creep back up
             return answer
 
-        return self.retried(attempt, admission)
-
-    def retried(
-        self,
-        attempt: Callable[[], Flow[T]],
-        admission: Admission,
-        can_repeat: Callable[[DeepSeekError], bool] = lambda error: True,
-    ) -> Flow[T]:
-        return with_retries(attempt, admission, self.max_retries, self.timeout, can_repeat)
+        return with_retries(attempt, turn, self.max_retries)
 
     def call_once(
         self, name: str, method: str, url: str, shape: type[A], **payload: Any

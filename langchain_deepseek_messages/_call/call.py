@@ -1,0 +1,51 @@
+"""What stays the same through all the requests of one call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from langchain_core.messages import BaseMessage
+
+from .._account.api import Api
+from .._config.call_config import CallConfig
+from .._request.history import read_history
+from .._request.warnings import Warnings
+from .._response.message import CallResult
+from .._response.reply import Listener, ModelReply
+from .._structured.answer_check import AnswerCheck
+from .._uploads.resolver import Resolver
+from .._wire.json import Json
+from ..attachments._files import FilesApi
+from .billing import Bill
+from .problems import ReplyProblem
+from .request import Request
+
+
+@dataclass(frozen=True)
+class Call:
+    config: CallConfig
+    messages: Sequence[BaseMessage]
+    tools: list[Json]
+    """Those that are bound. The history may add more."""
+    check: AnswerCheck | None
+    """Judges the structured answer, if one is wanted."""
+    warnings: Warnings
+    api: Api
+    user_id: str | None
+    bill: Bill
+    result: CallResult
+    """Collects the replies."""
+    listener: Listener
+    """Is told how the replies that the caller sees grow."""
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        policy, reads_images = self.config.settings.attachments, self.config.model.images
+        return Resolver(FilesApi(self.api), policy, self.warnings, reads_images=reads_images)
+
+    def follow_up(self, request: Request, reply: ModelReply, problem: ReplyProblem) -> Request:
+        """Extend a request by its reply and what is wrong with that, so that the cache hits."""
+        feedback = (*request.feedback, *problem.feedback(reply, self.result.model))
+        longer = read_history([*self.messages, *feedback], self.tools, self.config, Warnings())
+        conversation = replace(longer, tools=request.conversation.tools)
+        return replace(request, conversation=conversation, feedback=feedback)

@@ -1,0 +1,133 @@
+"""Ends a call: learns from its log, settles its message, or raises."""
+
+from collections.abc import Iterable
+
+from .._flow.steps import Flow
+from .._request.fingerprint import FINGERPRINT_KEY
+from .._response.gaps import warn_of_gaps
+from .._response.parts import ToolCallPart
+from .._response.reply import ModelReply
+from .._response.usage import usage_metadata
+from .._support.log import logger
+from ..errors import ContentRefusedError, DeepSeekError, ToolChoiceError
+from .answers import check_answer, write_answer_as_text
+from .call import Call
+from .moderation import name_suspects
+from .modes import tool_mode
+from .problems import miswritten_calls
+from .remedies import attachments, correction, thinking
+from .request import Answered, Log, answers
+
+
+def conclude(call: Call, log: Log) -> Flow[None]:
+    last = log[-1]
+    failure = None if isinstance(last, Answered) else last.error
+    _learn(call, log)
+    _summarize(call, log)
+    if failure and last.request.purpose != "correction":
+        raise _described(failure, call)
+    if failure:
+        logger.info("The correction failed with %s, so the reply stays", failure.code)
+    _settle(call, log)
+    yield from call.listener.take()
+    try:
+        _check_outcome(call, log)
+    except ToolChoiceError as error:
+        if failure is None:
+            raise
+        error.args = (f"{error} Its correction failed: {failure}",)
+        raise error from failure
+    warn_of_gaps(
+        call.result.replies,
+        tools_are_native=tool_mode(call.config).is_native,
+        may_hide_calls=not call.config.is_official and bool(log[0].request.tool_choice.allowed),
+    )
+
+
+def _learn(call: Call, log: Log) -> None:
+    """Only a success proves that a change was needed."""
+    success = next((each for each in reversed(log) if isinstance(each, Answered)), None)
+    if success:
+        thinking.learn(call, log[0].request, success)
+        attachments.learn(call, success)
+        call.warnings.flush()
+
+
+def _summarize(call: Call, log: Log) -> None:
+    """Note what the message tells of the whole call, and of its first request."""
+    result, shown = call.result, answers(log)
+    result.summary = call.bill.metadata()
+    if not shown:
+        return
+    usage = shown[0].reply.usage
+    result.summary[FINGERPRINT_KEY] = {
+        **shown[0].body.fingerprint,
+        "cached_tokens": usage.get("cache_read_input_tokens", 0),
+        "input_tokens": usage_metadata(usage)["input_tokens"],
+        "context_window": call.config.model.context_window,
+        "miss_price": call.bill.price_of_a_miss(),
+    }
+    if dropped := log[-1].request.dropped_reasoning:
+        result.reasoning_window = len(log[0].request.conversation.turns) - dropped
+
+
+def _described(error: DeepSeekError, call: Call) -> DeepSeekError:
+    if call.result.parts:
+        error.raw_message = call.result.to_message()
+    elif isinstance(error, ContentRefusedError):
+        name_suspects(error, call.messages)
+    return error
+
+
+def _settle(call: Call, log: Log) -> None:
+    """Take back the calls that a later reply has replaced, and show a good correction."""
+    *earlier, latest = answers(log)
+    if latest.reply.has_valid_call:
+        _abandon(call, (bad for each in earlier for bad in miswritten_calls(each.reply)))
+    if latest.problem and (reply := correction.good_correction(log)):
+        _abandon(call, latest.problem.calls)
+        _adopt(call, reply, latest.reply)
+    call.result.replies[-1].release_text()
+
+
+def _abandon(call: Call, tool_calls: Iterable[ToolCallPart]) -> None:
+    for tool_call in tool_calls:
+        tool_call.is_abandoned = True
+        if tool_call.error is None:
+            tool_call.error = "A corrected call has taken its place."
+            call.listener.rejected(tool_call)
+
+
+def _adopt(call: Call, corrected: ModelReply, shown: ModelReply) -> None:
+    """Show a correction, but for any call that repeats one which will run already."""
+    accepted = [(each.name, each.arguments) for each in shown.calls if each.error is None]
+    repeats = [each for each in corrected.calls if (each.name, each.arguments) in accepted]
+    corrected.parts = [part for part in corrected.parts if part not in repeats]
+    call.result.adopt(corrected)
+    call.listener.replay(corrected)
+
+
+def _check_outcome(call: Call, log: Log) -> None:
+    """Raise unless the message has the call, or the answer, that was required."""
+    reply = call.result.replies[-1]
+    if log[0].request.tool_choice.must_call and not reply.has_valid_call:
+        kind = ContentRefusedError if reply.stop_reason == "refusal" else ToolChoiceError
+        raise kind(
+            f"A tool call was required, but {_what_happened(reply)}",
+            status_code=200,
+            request_id=reply.request_id,
+            raw_message=call.result.to_message(),
+        )
+    if call.check:
+        finish = write_answer_as_text if call.config.response_format else check_answer
+        finish(call.result, call.check)
+
+
+def _what_happened(reply: ModelReply) -> str:
+    if reply.stop_reason == "refusal":
+        return "the reply was refused. Change the content that moderation refused."
+    if reply.stop_reason == "max_tokens":
+        return "the reply was cut off at max_tokens. Raise max_tokens."
+    if reply.calls:
+        return f"the model made no valid one. {reply.calls[-1].error} Try again."
+    return 'the model made none. Try again. A backend that drops tools needs tool_mode="prompt".'

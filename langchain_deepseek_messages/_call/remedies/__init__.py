@@ -1,0 +1,1 @@
+"""Each module answers one kind of outcome with the request to send next."""

@@ -1,0 +1,99 @@
+"""Makes a forced tool choice a guarantee, and keeps thinking and the cache as long as it can.
+
+It reminds the model first. Then it names the tool with thinking off, after asking which.
+"""
+
+from dataclasses import replace
+
+from ..._request.tool_choice import ToolChoice
+from ..._request.tools import wire_name
+from ..._response.reply import TURN_ENDED, ModelReply
+from ..._support.log import logger
+from ..._wire.json import Json
+from ..._wire.web import DEEPSEEK_WEB_TOOLS
+from ..call import Call
+from ..modes import tool_mode
+from ..problems import ReplyProblem, miswritten_calls
+from ..request import Answered, Log, Request, answers
+
+_PICKER_NAME = "choose_next_tool"
+
+
+def force_call(call: Call, log: Log) -> Request | None:
+    last = log[-1]
+    if not (isinstance(last, Answered) and lacks_call(call, log)):
+        return None
+    shown = answers(log)
+    choice = shown[-1].request.tool_choice
+    if last.request.purpose == "pick_tool":
+        return _force_picked(last, choice)
+    if len(shown) > 2 or last.reply.stop_reason not in TURN_ENDED:
+        return None
+    logger.info("Follow-up: a tool call is required, and the reply has no valid one")
+    names = ", ".join(map(wire_name, choice.allowed))
+    reminder = f"Your reply must be a tool call, not prose. Call one of these tools now: {names}."
+    problem = ReplyProblem("no call", miswritten_calls(last.reply), reminder)
+    request = call.follow_up(last.request, last.reply, problem)
+    # High safety is never given up, so all that is left under it is to ask again.
+    return request if len(shown) == 1 or call.config.has_high_safety else _last_resort(request)
+
+
+def lacks_call(call: Call, log: Log) -> bool:
+    """Say whether a call is required, has not come, and might with more pressure."""
+    first = log[0].request
+    if not first.tool_choice.must_call:
+        return False
+    was_forced = first.tool_choice.mode == "forced" and not first.thinking
+    cannot_be_pressed = was_forced and tool_mode(call.config).is_native
+    return not (cannot_be_pressed or answers(log)[-1].reply.has_valid_call)
+
+
+def _last_resort(request: Request) -> Request:
+    """Turn thinking off, which extended mode allows only once it is left."""
+    choice = request.tool_choice
+    tools = [t for t in request.conversation.tools if t.get("type") not in DEEPSEEK_WEB_TOOLS]
+    request = replace(request, thinking=False, title=False)
+    if len(choice.allowed) == 1:
+        return _forcing(request, choice.allowed[0], tools)
+    logger.info("Follow-up: asking which tool to force")
+    picker = _picker_tool(tools, choice)
+    return replace(_forcing(request, picker["name"], [*tools, picker]), purpose="pick_tool")
+
+
+def _force_picked(picked: Answered, choice: ToolChoice) -> Request | None:
+    name = _picked_name(picked.reply, choice)
+    *tools, _ = picked.request.conversation.tools
+    return replace(_forcing(picked.request, name, tools), purpose="answer") if name else None
+
+
+def _forcing(request: Request, name: str, tools: list[Json]) -> Request:
+    conversation = replace(request.conversation, tools=tools)
+    return replace(request, conversation=conversation, tool_choice=ToolChoice("forced", (name,)))
+
+
+def _picker_tool(tools: list[Json], choice: ToolChoice) -> Json:
+    """Build a tool whose argument chooses among several, since only one tool can be forced."""
+    name, taken = _PICKER_NAME, {tool["name"] for tool in tools}
+    while name in taken:
+        name += "_"
+    # When a tool is named the model is shown no others, so they are described here.
+    options = {
+        wire_name(tool["name"]): tool.get("description", "")
+        for tool in tools
+        if tool["name"] in choice.allowed
+    }
+    listing = "\n".join(f"- {option}: {description}" for option, description in options.items())
+    return {
+        "name": name,
+        "description": f"Choose the tool to call next, out of:\n{listing}",
+        "input_schema": {
+            "type": "object",
+            "properties": {"name": {"type": "string", "enum": list(options)}},
+            "required": ["name"],
+        },
+    }
+
+
+def _picked_name(reply: ModelReply, choice: ToolChoice) -> str | None:
+    picks = [call.arguments.get("name") for call in reply.calls if call.error is None]
+    return next((name for name in choice.allowed if wire_name(name) in picks), None)
