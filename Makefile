@@ -4,7 +4,7 @@ VENV ?= .venv
 SERVERS ?= .venv-servers
 BIN := $(VENV)/bin
 # Tests start many Python processes, and each would compile its imports anew.
-export UV_COMPILE_BYTECODE = 1
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench bench-admission soak endurance test-lowest test-newest test-postgres test-servers
 

@@ -24,6 +24,15 @@ def _no_real_endpoint(request, monkeypatch):
 
 
 @pytest.fixture
+def clock(monkeypatch):
+    """Let time pass at once. For tests with one thread and no socket."""
+    from tests.clock import Clock  # which imports the package, so not before coverage starts
+
+    yield (clock := Clock(monkeypatch))
+    clock.advance(1)  # so that no queue is left waiting for one of this clock's timers
+
+
+@pytest.fixture
 def pauses(monkeypatch):
     """Record the waits between retries, and skip them."""
     seconds = []

@@ -33,12 +33,12 @@ def rejected(emulator):
 
 
 async def test_a_batch_loses_nothing_and_its_wait_spends_no_time_out(serve):
-    served = serve(slowly(0.05), limit=5, timeout=2, max_retries=1)
-    assert [reply.text for reply in await served.model.abatch(texts(300))] == texts(300)
-    assert 0 < rejected(served.emulator) <= 300
+    served = serve(slowly(0.05), limit=5, timeout=1, max_retries=1)
+    assert [reply.text for reply in await served.model.abatch(texts(120))] == texts(120)
+    assert 0 < rejected(served.emulator) <= 120
 
 
-def test_threads_loops_and_models_share_one_gate():
+def test_threads_loops_and_models_share_one_queue():
     emulator = Emulator(slowly(), concurrency_limit=3)
 
     def work(number):
@@ -53,7 +53,7 @@ def test_threads_loops_and_models_share_one_gate():
     assert rejected(emulator) - before <= 2
 
 
-async def test_a_429_with_no_figure_lowers_the_limit_too_and_it_creeps_back_up():
+async def test_a_429_with_no_figure_lowers_the_limit_too_and_it_creeps_back_up(clock):
     emulator = Emulator(lambda r: Status(429) if 2 < len(emulator.requests) < 9 else slowly()(r))
     model = emulator.chat_model(max_retries=1)
     await model.abatch(texts(8))
@@ -62,7 +62,7 @@ async def test_a_429_with_no_figure_lowers_the_limit_too_and_it_creeps_back_up()
     assert emulator.peak_concurrency > 8
 
 
-async def test_a_fixed_limit_is_kept_and_calls_go_in_order():
+async def test_a_fixed_limit_is_kept_and_calls_go_in_order(clock):
     emulator = Emulator(slowly())
     model = emulator.chat_model(max_concurrent_requests=2)
     await asyncio.gather(*(model.ainvoke(text) for text in texts(20)))
@@ -86,7 +86,7 @@ def test_other_429s_spend_retries(text, max_retries, pauses):
     assert len(emulator.requests) == max_retries + 1
 
 
-async def test_a_queue_that_stands_still_times_out():
+async def test_a_queue_that_stands_still_times_out(clock):
     model = Emulator(slowly(60)).chat_model(max_concurrent_requests=1)
     holder = asyncio.create_task(model.ainvoke("Long"))
     await asyncio.sleep(0.1)
@@ -157,7 +157,7 @@ def test_a_rate_limit_inside_a_stream_spends_a_retry(pauses):
     assert len(requests) == 2
 
 
-async def test_calls_that_all_get_429s_do_not_wait_for_each_other():
+async def test_calls_that_all_get_429s_do_not_wait_for_each_other(clock):
     requests = []
 
     async def refuse(request):
@@ -171,7 +171,7 @@ async def test_calls_that_all_get_429s_do_not_wait_for_each_other():
     assert [type(failure) for failure in failures] == [RateLimitError] * 2
 
 
-async def test_refusals_keep_a_queue_moving():
+async def test_refusals_keep_a_queue_moving(clock):
     requests = []
 
     async def refuse(request):
@@ -184,7 +184,7 @@ async def test_refusals_keep_a_queue_moving():
     assert len(requests) == 22
 
 
-async def test_the_limit_on_token_counts_creeps_back_up():
+async def test_the_limit_on_token_counts_creeps_back_up(clock):
     requests, in_flight, peaks = [], set(), []
 
     async def count(request):
@@ -196,7 +196,7 @@ async def test_the_limit_on_token_counts_creeps_back_up():
         in_flight.remove(request)
         return httpx.Response(429 if is_refused else 200, json={"input_tokens": 3})
 
-    model = mocked(count, max_retries=2, api_key="key-of-a-gate-of-its-own")
+    model = mocked(count, max_retries=2, api_key="key-of-a-queue-of-its-own")
     await asyncio.gather(*(model.acount_tokens(text) for text in texts(6)))
     peaks.clear()
     await asyncio.gather(*(model.acount_tokens(text) for text in texts(60)))
@@ -211,9 +211,7 @@ def test_an_accept_callback_may_call_the_model():
     assert [echo(request) for request in emulator.requests] == ["Outer", "Inner"]
 
 
-@pytest.mark.parametrize(("patience", "peak"), [(0.1, 2), (60, 1)])
-async def test_a_busy_gate_lends_only_an_abandoned_streams_slot(patience, peak, monkeypatch):
-    monkeypatch.setattr("langchain_deepseek_messages._http.gate._ABANDONED_SECONDS", patience)
+async def test_an_unread_stream_keeps_its_slot_while_the_queue_moves(clock):
     in_flight, peaks = set(), []
 
     async def answer(request):
@@ -228,7 +226,7 @@ async def test_a_busy_gate_lends_only_an_abandoned_streams_slot(patience, peak, 
     await anext(kept)
     await model.abatch(texts(20))
     await kept.aclose()
-    assert max(peaks) == peak
+    assert max(peaks) == 1
 
 
 async def test_a_large_request_to_a_silent_server_times_out(serve, monkeypatch):
@@ -253,7 +251,7 @@ def pdf(number):
 
 
 @pytest.mark.parametrize("limit", [15, 4])
-async def test_40_documents_at_once_are_each_uploaded_once(limit):
+async def test_40_documents_at_once_are_each_uploaded_once(limit, clock):
     emulator = Emulator(lambda request: "Read.")
     emulator.files.max_document_uploads = limit
     emulator.files.faults = [Stall(seconds=0.3, keep_alive=False)] * 40

@@ -170,6 +170,16 @@ async def test_a_used_model_can_be_copied(serve, duplicate):
     assert (twin.invoke("One").text, (await twin.ainvoke("Two")).text) == ("One", "Two")
 
 
+async def test_one_models_wide_batch_leaves_another_its_keep_alive(serve, monkeypatch):
+    monkeypatch.setattr("langchain_deepseek_messages._http.descriptors._MAX_IDLE", 4)
+    wide, other = serve(lambda request: Stall("Hi", seconds=0.1)), serve(echo)
+    await wide.model.abatch(["Go"] * 12)
+    for _ in range(3):
+        await other.model.ainvoke("Go")
+    assert other.server.connections == 1
+    assert await aeventually(lambda: wide.server.open_connections <= 3)
+
+
 async def test_idle_connections_expire_with_no_further_call(serve, monkeypatch):
     monkeypatch.setattr("langchain_deepseek_messages._http.idle.KEEP_ALIVE_SECONDS", 0.5)
     served = serve(echo)

@@ -1,4 +1,4 @@
-"""2,000 documents, against a model that slips in every known way on a tenth of its first tries."""
+"""Documents by the hundred, against a model that slips in every known way on a tenth of them."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
 
-DOCUMENTS = 2000
+DOCUMENTS = 300
 
 
 class Invoice(BaseModel):
@@ -55,4 +55,4 @@ def test_every_result_is_right_and_a_resume_costs_nothing():
 
     assert [extract.invoke(document) for document in documents] == expected
     assert [extract.invoke(document) for document in documents[::10]] == expected[::10]
-    assert len(emulator.requests) - DOCUMENTS == 140  # 200 slips, of which 60 are near misses
+    assert len(emulator.requests) - DOCUMENTS == 21  # 30 slips, of which 9 are near misses

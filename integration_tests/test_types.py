@@ -8,6 +8,8 @@ import pytest
 
 from integration_tests.test_manual import PAGES, ROOT, snippets
 
+# In each file and not on the command line, so that mypy can use the cache of `make lint`.
+LENIENT = "# mypy: no-warn-no-return, allow-untyped-defs, allow-untyped-calls, allow-any-generics\n"
 RIGHT = """
 from typing import assert_type
 from pydantic import BaseModel
@@ -30,16 +32,12 @@ ChatDeepSeekMessages(reasoning_effort="hihg")
 
 
 @pytest.mark.parametrize(
-    "checker",
-    [["mypy", "--check-untyped-defs", "--no-warn-no-return", "--allow-untyped-defs",
-      "--allow-untyped-calls", "--allow-any-generics"],
-     ["pyright", "--pythonpath", sys.executable]],
-    ids=lambda checker: checker[0],
-)  # fmt: skip
+    "checker", [["mypy"], ["pyright", "--pythonpath", sys.executable]], ids=["mypy", "pyright"]
+)
 def test_only_the_wrong_program_is_flagged(checker, tmp_path):
     programs = {f"page_{page.stem}": "\n".join(map(str.lstrip, snippets(page))) for page in PAGES}
     for name, program in {**programs, "right": RIGHT, "wrong": WRONG}.items():
-        (tmp_path / f"{name}.py").write_text(program, encoding="utf-8")
+        (tmp_path / f"{name}.py").write_text(LENIENT + program, encoding="utf-8")
 
     command = [sys.executable, "-m", *checker, str(tmp_path)]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout

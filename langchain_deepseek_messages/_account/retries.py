@@ -129,8 +129,8 @@ class _RetryPolicy:
         left = slot.timeout - max(time.monotonic() - self._polling_since, self._polled_seconds)
         if left <= 0:
             return None
-        seconds = _retry_after(error, backoff(self._polls, _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS))
-        seconds = min(left, max(seconds, _FIRST_POLL_SECONDS / 2))
+        own_choice = min(left, backoff(self._polls, _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS))
+        seconds = max(own_choice, _retry_after(error))
         self._polls += 1
         self._polled_seconds += seconds
         logger.info("Waiting %.1f s for a slot at the account, after %s", seconds, error.code)

@@ -61,7 +61,7 @@ def take_turn(database, question, *script):
     return emulator.requests[-1].body
 
 
-def send_picture(store):
+def send_picture(store, **settings):
     """Return the bodies of the Messages requests, and how many uploads they took."""
     bodies, uploads = [], []
 
@@ -72,7 +72,7 @@ def send_picture(store):
         bodies.append(json.loads(request.content))
         return streamed([sse(HELLO)])
 
-    mocked(respond, attachments={"store": store}).invoke(PICTURE)
+    mocked(respond, attachments={"store": store}, **settings).invoke(PICTURE)
     return bodies, len(uploads)
 
 

@@ -15,9 +15,7 @@ from tests.released import api, scenario
 from tests.support import KEY
 
 STORED = Path(__file__).parent / "stored"
-API, REQUESTS, RECORDS = (
-    json.loads((STORED / f"{name}.json").read_text()) for name in ("api", "requests", "records")
-)
+API, REQUESTS = (json.loads((STORED / f"{name}.json").read_text()) for name in ("api", "requests"))
 # Outside `__all__`, but their names look public, so programs may have imported them.
 UNLISTED = {
     "catalog": "DEFAULT_MODEL Catalog Model",
@@ -55,12 +53,15 @@ def test_a_checkpointed_thread_goes_on():
     assert json.dumps(body["tools"]) == json.dumps(REQUESTS["thread"]["tools"])
 
 
-def test_an_upload_record_spares_the_upload(monkeypatch):
-    ((key, record),) = RECORDS.items()
+@pytest.mark.parametrize(
+    ("name", "headers"), [("records", {}), ("records_with_token_header", {"x-session-token": "t"})]
+)
+def test_an_upload_record_spares_the_upload(name, headers, monkeypatch):
+    ((key, record),) = json.loads((STORED / f"{name}.json").read_text()).items()
     monkeypatch.setattr("time.time", lambda: json.loads(record)["uploaded_at"] + 60)
     store = InMemoryByteStore()
     store.mset([(key, record.encode())])
-    assert scenario.send_picture(store) == ([REQUESTS["picture"]], 0)
+    assert scenario.send_picture(store, default_headers=headers) == ([REQUESTS["picture"]], 0)
 
 
 def test_a_dumped_model_opens():
@@ -71,6 +72,11 @@ def test_a_dumped_model_opens():
         secrets_map={"DEEPSEEK_API_KEY": KEY},
     )
     assert scenario.ask(model) == REQUESTS["model"]
+
+
+def test_a_pickled_binding_opens():
+    bound = pickle.loads((STORED / "bound_model.pickle").read_bytes())
+    assert scenario.ask(bound) == REQUESTS["model"]
 
 
 def test_a_pickled_model_opens_with_every_later_setting():

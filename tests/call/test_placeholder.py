@@ -6,7 +6,7 @@ from langchain_deepseek_messages.testing import Emulator
 from tests.support import calling, get_weather, mocked, result
 
 
-def test_a_gateway_that_removes_blank_thinking_gets_a_filler_from_then_on():
+def test_a_placeholder_is_remembered_for_one_account_and_one_hour(clock):
     emulator = Emulator(lambda request: "Sunny.")
     upstream = httpx.Client(transport=emulator.transport)
 
@@ -17,11 +17,15 @@ def test_a_gateway_that_removes_blank_thinking_gets_a_filler_from_then_on():
         reply = upstream.post("http://127.0.0.1/messages", json=body, headers={"x-api-key": "k"})
         return httpx.Response(reply.status_code, headers=reply.headers, content=reply.content)
 
-    for _ in range(2):
-        model = mocked(gateway, base_url="http://127.0.0.1/removes-blanks")
+    def requests_for_a_call(key):
+        before = len(emulator.requests)
+        model = mocked(gateway, base_url="http://127.0.0.1/removes-blanks", api_key=key)
         assert model.bind_tools([get_weather]).invoke(["Go", calling("a"), result("a")]).text
+        return len(emulator.requests) - before
 
-    assert [bool(request.rejection) for request in emulator.requests] == [True, False, False]
+    assert [requests_for_a_call(key) for key in ("ann", "ann", "bob")] == [2, 1, 2]
+    clock.advance(3601)
+    assert requests_for_a_call("ann") == 2
     assert emulator.requests[-1].body["messages"][1]["content"][0] == {
         "type": "thinking",
         "thinking": ".",
