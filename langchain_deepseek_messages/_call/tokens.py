@@ -1,12 +1,11 @@
 """An offline estimate of token counts."""
 
-import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from .._account.account import Account
 from .._config.call_config import CallConfig
 from .._request.history import read_history
 from .._request.media import Attachment
@@ -14,14 +13,29 @@ from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
 from .._request.turns import UserBlock
 from .._request.warnings import Warnings
-from .._uploads.plan import AttachmentPlan
+from .._uploads.budget import count_over_budget
 from .._wire.blocks import AssistantBlock
 from .._wire.json import encode
 from .modes import tool_mode
 
-# DeepSeek's own rule of thumb for an English and a Chinese character.
-_PER_ASCII_CHARACTER = 0.3
-_PER_OTHER_CHARACTER = 0.6
+# Each match stands for one token. The lengths are fitted to DeepSeek's tokenizer.
+_TOKEN = r"""(?sx)
+      [ ._]? [A-Z]? [a-z]{1,9}
+    | [0-9]{1,3}
+    | [ _]? [A-Z]{1,2}
+    | [ ]? (?: "[,:]" | [-=*\#_.]{3,16} | [!-/:-@\[-`{-~]{1,2} ) [\r\n]{0,4}  # punctuation
+    | [\r\n]{1,16}
+    | [ \t]{1,64} (?= [ ][^\s0-9] ) | [ \t]{2,64}     # the last space goes with a word
+    | [\u3400-\u9fff\uac00-\ud7af]{1,2}               # Chinese and Korean
+    | [\u3040-\u30ff]{1,2}                            # Japanese kana
+    | [ ]? [\u0400-\u04ff]{1,4}                       # Cyrillic
+    | [ ]? [\u0600-\u06ff\u0e00-\u0e7f]{1,3}          # Arabic and Thai
+    | [ ]? [\u0370-\u0dff]{1,2}                       # Greek, Hebrew and India's scripts
+    | [ ]? [\u00c0-\u024f\u1e00-\u1eff] [a-z]{0,2}    # a Latin letter with an accent
+    | [ ]? [^\s0-9] | .
+"""
+_SAMPLES = 64
+_SAMPLE_LENGTH = 256
 _PER_TURN = 3
 _PER_TOOL_BLOCK = 12
 _PER_PLACEHOLDER = 16
@@ -34,8 +48,12 @@ Counter = Callable[[str], int]
 
 
 def estimate_text(text: str) -> int:
-    plain = len(text.encode("ascii", "ignore"))
-    return math.ceil(plain * _PER_ASCII_CHARACTER + (len(text) - plain) * _PER_OTHER_CHARACTER)
+    """Count a short text, or evenly spaced samples of a long one, which bounds time and memory."""
+    if len(text) <= _SAMPLES * _SAMPLE_LENGTH:
+        return len(re.findall(_TOKEN, text))  # compiled on first use, not on import
+    starts = (len(text) * number // _SAMPLES for number in range(_SAMPLES))
+    sample = "".join(text[start : start + _SAMPLE_LENGTH] for start in starts)
+    return estimate_text(sample) * len(text) // len(sample)
 
 
 def estimate_request(
@@ -60,7 +78,7 @@ def _content(content: str | Sequence[AssistantBlock | UserBlock], count: Counter
 
 def _block(block: AssistantBlock | UserBlock, count: Counter) -> int:
     if isinstance(block, Attachment):
-        return 0  # counted by their plan
+        return 0  # counted together, since they share a budget
     if block["type"] == "text":
         return count(block["text"])
     if block["type"] == "thinking":
@@ -74,11 +92,14 @@ def _block(block: AssistantBlock | UserBlock, count: Counter) -> int:
 
 def _attachments(attachments: list[Attachment], config: CallConfig) -> int:
     policy = config.settings.attachments
-    plan = AttachmentPlan(attachments, policy, Account(), reads_images=config.model.images)
-    kept = len(plan.kept_images(inline=not policy.upload))
-    sizes = [plan.payloads[item].size if item in plan.payloads else 0 for item in plan.documents]
+    # A heavier image would be re-encoded.
+    images = [min(a.source.size, policy.max_image_bytes) for a in attachments if a.kind == "image"]
+    documents = [item.source.size for item in attachments if item.kind == "document"]
+    omitted = len(images)
+    if config.model.images:
+        omitted = count_over_budget(images, policy, inline=not policy.upload)
     return (
-        kept * policy.tokens_per_image
-        + (len(plan.images) - kept) * _PER_PLACEHOLDER
-        + sum(max(size // _BYTES_PER_DOCUMENT_TOKEN, _MIN_PER_DOCUMENT) for size in sizes)
+        (len(images) - omitted) * policy.tokens_per_image
+        + omitted * _PER_PLACEHOLDER
+        + sum(max(size // _BYTES_PER_DOCUMENT_TOKEN, _MIN_PER_DOCUMENT) for size in documents)
     )

@@ -36,6 +36,11 @@ class Source(NamedTuple):
     mime_type: str
     title: str
 
+    @property
+    def size(self) -> int:
+        """The number of bytes that the base64 stands for, without decoding it."""
+        return len((self.data or "").rstrip("=")) * 3 // 4
+
 
 class Attachment:
     """Stands in a request body for an image or a file, until it is uploaded or inlined."""
@@ -65,10 +70,9 @@ def is_record(block: Json) -> bool:
 def placeholder(block: Json) -> str:
     """Describe content that cannot be sent, in words that depend on the block alone."""
     source = read_source(block)
-    size = None if source.data is None else len(source.data.rstrip("=")) * 3 // 4
     facts = [
         source.mime_type or block["type"],
-        size and f"{size:,} bytes",
+        f"{source.size:,} bytes" if source.size else "",
         source.title,
         source.url,
     ]
