@@ -1,16 +1,26 @@
-"""Adds up what calls cost, and stops them at a limit."""
+"""Adds up what calls cost, stops them at a limit, and holds them until prices are low."""
 
+import asyncio
 import math
-import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
-from .catalog import Currency
+from langchain_core.rate_limiters import BaseRateLimiter
+
+from ._account.budget import Budget
+from ._support.forking import after_fork
+from ._support.log import logger
+from .catalog import Currency, is_peak
 from .errors import InvalidRequestError
 
-__all__ = ["ModelSpend", "Spend", "track_spend"]
+__all__ = ["ModelSpend", "OffPeakLimiter", "Spend", "track_spend"]
+
+_HOUR = 3600
+_LONGEST_SLEEP_SECONDS = 60.0  # since a machine that is suspended stops counting
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,8 @@ class Spend:
         self.limit = limit
         self.currency: Currency | None = None
         self.by_model: dict[str, ModelSpend] = {}
-        self._lock = threading.RLock()
+        self._has_ended = False
+        self._budget = Budget(self._money_left)
 
     @property
     def total(self) -> float:
@@ -61,29 +72,79 @@ class Spend:
             f"Spend(total={self.total:.6f}, currency={self.currency!r}, by_model={self.by_model})"
         )
 
+    def _money_left(self) -> float:
+        return math.inf if self.limit is None else self.limit - self.total
+
     def _add(self, model: str, used: ModelSpend) -> None:
-        with self._lock:
+        with self._budget.lock:
             self.by_model[model] = self.by_model.get(model, ModelSpend()) + used
 
 
 _open: ContextVar[tuple[Spend, ...]] = ContextVar("deepseek_spend", default=())
 
 
+def _open_blocks() -> tuple[Spend, ...]:
+    """A block that has ended may still be in the context of a task, or of a generator's caller."""
+    return tuple(spend for spend in _open.get() if not spend._has_ended)
+
+
+def _forget_reservations() -> None:
+    for spend in _open.get():
+        spend._budget = Budget(spend._money_left)
+
+
+after_fork(_forget_reservations)  # the parent's requests never end in the child
+
+
 @contextmanager
 def track_spend(limit: float | None = None) -> Iterator[Spend]:
-    """Add up every request that is made inside the block. Blocks can be nested.
+    """Add up every call that begins inside the block. Blocks can be nested.
 
     It follows LangChain's threads and asyncio's tasks. A thread that you start yourself is
     followed only if it runs in a copy of the context, as with `contextvars.copy_context().run`.
 
     Args:
-        limit: Once the total reaches it, the next request raises `SpendLimitError`.
+        limit: Once the total reaches it, the next request raises `SpendLimitError`. A request
+            that might pass it first waits for those in flight.
     """
-    if limit is not None and not limit >= 0:  # which refuses NaN too
-        raise InvalidRequestError("limit must be a number, and not negative.")
-    spend, outer = Spend(limit), _open.get()
-    _open.set((*outer, spend))
+    if limit is not None and math.isnan(limit):
+        raise InvalidRequestError("limit must be a number.")
+    spend = Spend(limit)
+    _open.set((*_open_blocks(), spend))
     try:
         yield spend
     finally:
-        _open.set(outer)  # a token could not be used if a generator ends this in another context
+        spend._has_ended = True
+        _open.set(_open_blocks())  # no token: a generator may end this in another context
+
+
+class OffPeakLimiter(BaseRateLimiter):
+    """A `rate_limiter` that holds calls during DeepSeek's peak hours, when prices are doubled.
+
+    LangChain asks it once, as a call begins. So give a long batch a `max_concurrency`.
+    """
+
+    def __init__(self) -> None:
+        self._logged_end = 0.0
+
+    def acquire(self, *, blocking: bool = True) -> bool:
+        """Wait for off-peak prices or, unless `blocking`, only say whether they hold now."""
+        while blocking and (seconds := self._seconds_to_sleep()):
+            time.sleep(seconds)
+        return blocking or not is_peak(time.time())
+
+    async def aacquire(self, *, blocking: bool = True) -> bool:
+        """The async form of `acquire`."""
+        while blocking and (seconds := self._seconds_to_sleep()):  # noqa: ASYNC110
+            await asyncio.sleep(seconds)
+        return blocking or not is_peak(time.time())
+
+    def _seconds_to_sleep(self) -> float:
+        end = now = time.time()
+        while is_peak(end):
+            end += _HOUR - end % _HOUR
+        if end > now and end != self._logged_end:  # once, however many calls wait
+            self._logged_end = end
+            until = datetime.fromtimestamp(end, UTC)
+            logger.warning("Prices are at their peak, so calls wait until %s", f"{until:%H:%M} UTC")
+        return min(end - now, _LONGEST_SLEEP_SECONDS)

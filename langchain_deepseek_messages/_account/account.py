@@ -10,6 +10,7 @@ from .._flow.jobs import RunningJobs
 from .._http.endpoint import Endpoint
 from .._support.forking import after_fork
 from .._support.lru import LruCache
+from .prefixes import Prefixes
 from .request_queue import RequestQueue
 
 _MINUTE = 60
@@ -36,6 +37,10 @@ class Account:
         self.no_files_route_until = 0.0
         self.storage_cleaned_at = 0.0
         self.uploads = RunningJobs()
+        self.prefixes = Prefixes()
+        self.misses = LruCache[int](1000, _MINUTE)
+        """How many concurrent requests have missed the cache, by a prefix that they share."""
+        self.has_warned_of_misses = False
         self._queues: dict[Hashable, RequestQueue] = {}
 
     def queue(self, kind: str, cap: int | None = None) -> RequestQueue:
@@ -47,7 +52,7 @@ class Account:
         """Start afresh in a forked child, where the parent's calls will never end."""
         for queue in self._queues.values():
             queue.lock = threading.RLock()
-        self._queues, self.uploads = {}, RunningJobs()
+        self._queues, self.uploads, self.prefixes = {}, RunningJobs(), Prefixes()
 
 
 class _Accounts:

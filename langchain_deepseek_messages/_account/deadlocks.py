@@ -1,8 +1,11 @@
 """Finds out whether the calls that hold a queue's slots are waiting for calls in that queue."""
 
 import threading
+from typing import TypeVar
 
 from .slot import Slot, State, slots_being_read
+
+S = TypeVar("S", bound=Slot)
 
 _SUSPECT_SECONDS = 2.0
 _ABANDONED_SECONDS = 30.0
@@ -26,7 +29,7 @@ class Deadlocks:
     def is_certain(self) -> bool:
         return bool(self._holders) and all(slot.is_held_up for slot in list(self._holders))
 
-    def suspect(self, queued: list[Slot], now: float) -> Slot | None:
+    def suspect(self, queued: list[S], now: float) -> S | None:
         """Return a call to let through, if no holder has run for so long that none may again.
 
         Behind an async chain, a reader's call looks like any other, but for its timing: it was made

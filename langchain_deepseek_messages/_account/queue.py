@@ -7,11 +7,12 @@ passed only to end a deadlock, in which every slot is held by a call that cannot
 import heapq
 import threading
 import time
+from typing import Generic
 
 from .._flow.signals import IsBlocking, Signal, WaitFor
 from .._flow.steps import Flow
 from .._http.timers import Timer, scheduler
-from .deadlocks import Deadlocks
+from .deadlocks import Deadlocks, S
 from .slot import Grant, Slot, State, next_order
 
 _TICK_SECONDS = 0.25
@@ -19,7 +20,7 @@ _TIMER_CHECK_SECONDS = 10.0
 STANDSTILL_SECONDS = 1.0
 
 
-class Queue:
+class Queue(Generic[S]):
     """Admits requests while there is room. A subclass says what room is."""
 
     def __init__(self) -> None:
@@ -27,7 +28,7 @@ class Queue:
         """When a request last made progress. A transient failure is none."""
         self.lock = threading.RLock()  # re-entrant, as the collector may close a flow at any time
         self._holders: set[Slot] = set()
-        self._waiting: list[tuple[bool, int, int, Signal, Slot]] = []  # a heap
+        self._waiting: list[tuple[bool, int, int, Signal, S]] = []  # a heap
         self._deadlocks = Deadlocks(self._holders)
         self._timer: Timer | None = None
 
@@ -35,7 +36,7 @@ class Queue:
     def in_flight(self) -> int:
         return len(self._holders)
 
-    def try_enter(self, slot: Slot) -> bool:
+    def try_enter(self, slot: S) -> bool:
         with self.lock:
             if self._waiting or self._is_paused or not self._has_room(slot):
                 return False
@@ -43,7 +44,7 @@ class Queue:
             self._admit(slot, self._grant(was_queued=False))
             return True
 
-    def wait(self, slot: Slot) -> Flow[bool]:
+    def wait(self, slot: S) -> Flow[bool]:
         """Wait for a slot. Return False if the queue has stood still for too long."""
         held_up = self._deadlocks.held_up_by_caller(is_blocking=(yield from IsBlocking()))
         try:
@@ -58,7 +59,7 @@ class Queue:
         slot.move_to(State.READY)
         return True
 
-    def leave(self, slot: Slot) -> None:
+    def leave(self, slot: S) -> None:
         """Give up a slot, or a place in the queue."""
         with self.lock:
             self._remove(slot)
@@ -83,24 +84,24 @@ class Queue:
     def _is_paused(self) -> bool:
         return False
 
-    def _has_room(self, slot: Slot) -> bool:
+    def _has_room(self, slot: S) -> bool:
         raise NotImplementedError
 
     def _grant(self, *, was_queued: bool) -> Grant:
         return Grant.WITHIN_LIMIT
 
-    def is_overdue(self, slot: Slot) -> bool:
+    def is_overdue(self, slot: S) -> bool:
         return False
 
-    def _admit(self, slot: Slot, grant: Grant) -> None:
+    def _admit(self, slot: S, grant: Grant) -> None:
         slot.grant, slot.is_polling = grant, False
         self._holders.add(slot)
 
-    def _remove(self, slot: Slot) -> None:
+    def _remove(self, slot: S) -> None:
         slot.move_to(State.OUTSIDE)
         self._holders.discard(slot)
 
-    def _enqueue(self, slot: Slot, held_up: list[Slot]) -> None:
+    def _enqueue(self, slot: S, held_up: list[Slot]) -> None:
         with self.lock:
             for holder in held_up:
                 holder.waiters.add(slot)
@@ -111,7 +112,7 @@ class Queue:
             self.admit_waiting()
             self._keep_ticking()
 
-    def _wake(self, slot: Slot, grant: Grant) -> None:
+    def _wake(self, slot: S, grant: Grant) -> None:
         slot.move_to(State.ADMITTED)
         self._admit(slot, grant)
         if not slot.signal.set():

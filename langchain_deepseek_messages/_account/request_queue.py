@@ -13,7 +13,7 @@ _OPENING_WINDOW = 256
 _FORGET_AFTER_SECONDS = 60.0
 
 
-class RequestQueue(Queue):
+class RequestQueue(Queue[Slot]):
     """Admits requests up to a limit that is fixed, or learned from 429s."""
 
     def __init__(self, cap: int | None = None) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .._flow.steps import Flow
 from .._http import descriptors
@@ -38,7 +39,7 @@ class Turn:
     """
 
     def __init__(
-        self, queue: RequestQueue, timeout: float, also_held: Sequence[tuple[Queue, Slot]] = ()
+        self, queue: RequestQueue, timeout: float, also_held: Sequence[tuple[Queue[Any], Slot]] = ()
     ) -> None:
         self.queue, self.slot = queue, Slot(timeout)
         self.has_succeeded = False

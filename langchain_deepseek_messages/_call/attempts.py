@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import ExitStack
 
 from .._account.retries import with_retries
 from .._account.turn import Turn
@@ -19,13 +20,15 @@ from .call import Call
 from .modes import tool_mode
 from .read import BodyReader
 from .request import Body, Request
+from .tokens import estimate_fields
+from .warming import Warming
 
 
 class Attempts:
     """Queues, sends, reads and bills each attempt at one request."""
 
     def __init__(self, call: Call, request: Request, body: Body, rules: CallRules) -> None:
-        self._call = call
+        self._call, self._request, self._body = call, request, body
         self._rules = rules
         self._is_shown = request.purpose == "answer"
         self._listener = call.listener if self._is_shown else Listener()
@@ -39,17 +42,35 @@ class Attempts:
         return bool(self._reply and self._reply.parts)
 
     def send(self, body: ExtendedBody) -> Flow[ModelReply]:
-        api, config, shown = self._call.api, self._call.config, self._listener.answer_chunks
+        """Wait for the cache, then for the budgets, then for a slot."""
+        api, config = self._call.api, self._call.config
         queue = api.account.queue(config.model.name, config.settings.max_concurrent_requests)
-        turn = Turn(queue, api.timeout)
-        reply = yield from with_retries(
-            lambda: self._attempt(body, turn),
-            turn,
-            api.max_retries,
-            can_repeat=lambda error: self._listener.answer_chunks == shown,
-        )
+        warming, reply = Warming(self._call, self._body), None
+        with ExitStack() as held:
+            if not self._request.feedback:  # a follow-up extends a request that has just ended
+                yield from warming.wait()
+            held.callback(lambda: warming.end(reply.usage if reply else None))
+            yield from self._call.bill.reserve(self._count_input, self._request.max_tokens, held)
+            reply = yield from self._retry(
+                body, Turn(queue, api.timeout, self._call.bill.reservations)
+            )
+        if queue.in_flight:
+            warming.warn_of_misses(reply.usage)
         yield from self._listener.take()
         return reply
+
+    def _count_input(self) -> int:
+        attachments = self._request.conversation.attachments
+        return estimate_fields(self._body.fields, attachments, self._call.config)
+
+    def _retry(self, body: ExtendedBody, turn: Turn) -> Flow[ModelReply]:
+        shown = self._listener.answer_chunks
+        return with_retries(
+            lambda: self._attempt(body, turn),
+            turn,
+            self._call.api.max_retries,
+            can_repeat=lambda error: self._listener.answer_chunks == shown,
+        )
 
     def _attempt(self, body: ExtendedBody, turn: Turn) -> Flow[ModelReply]:
         began_at, sent_at = self._call.bill.begin_request(), time.monotonic()

@@ -1,15 +1,21 @@
 """What the requests of one call cost."""
 
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 
 from .. import spend
+from .._account.budget import Budget, Quote, Reservation
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow
 from .._response.reply import ModelReply
 from .._wire.json import Json
 from ..catalog import Currency, is_peak
 from ..errors import SpendLimitError
+from .tokens import estimate_text
 
 _PARTS = ("input", "cache_read", "output")
+_ONE_OF_EACH = {"input_tokens": 1, "cache_read_input_tokens": 1, "output_tokens": 1}
 
 
 class Bill:
@@ -17,8 +23,10 @@ class Bill:
 
     def __init__(self, config: CallConfig) -> None:
         self._config = config
-        self._trackers = spend._open.get()  # now, since a cancelled call may end in any context
+        self._trackers = spend._open_blocks()  # now, since a cancelled call may end in any context
         self._charges: list[tuple[Json, float]] = []
+        self.reservations: list[tuple[Budget, Reservation]] = []
+        """Those of the latest request."""
 
     def check_limits(self) -> None:
         for tracker in self._trackers:
@@ -35,19 +43,36 @@ class Bill:
                     f"{tracker.total:.6g} {currency} is spent, and the limit is {tracker.limit:g}."
                 )
 
+    def reserve(
+        self, count_input: Callable[[], int], max_tokens: int, held: ExitStack
+    ) -> Flow[None]:
+        """Wait until each limit has room for a request, and keep that room until `held` closes."""
+        limited = [tracker for tracker in self._trackers if tracker.limit is not None]
+        input_tokens, self.reservations = count_input() if limited else 0, []
+        for tracker in limited:
+            input_price, _, output_price = self._token_prices(time.time(), tracker.currency)
+            quote = Quote(input_tokens, max_tokens, input_price, output_price)
+            budget, slot = tracker._budget, Reservation(self._config.settings.timeout, quote)
+            held.callback(budget.leave, slot)
+            self.reservations.append((budget, slot))
+            if not budget.try_enter(slot):
+                yield from budget.wait(slot)
+
     def begin_request(self) -> float:
         self.check_limits()
         return time.time()
 
     def end_request(self, reply: ModelReply, began_at: float) -> None:
-        """Add a request, however it ended, with the usage that the service had reported."""
-        usage = reply.usage
+        """Add a request, however it ended, and let the budgets learn from a whole reply."""
+        usage = _billed_usage(reply)
         self._charges.append((usage, began_at))
         fresh, cached, output = _tokens(usage)
         for tracker in self._trackers:
             cost = self._cost(usage, began_at, tracker.currency or self._config.settings.currency)
             used = spend.ModelSpend(1, fresh + cached, cached, output, cost and sum(cost))
             tracker._add(self._config.model.name, used)
+        for budget, slot in self.reservations if reply.stop_reason else ():
+            budget.note_reply(slot.quote, fresh + cached, output)
 
     def metadata(self) -> Json:
         """Return the fields of `response_metadata` that tell of the whole call."""
@@ -63,9 +88,12 @@ class Bill:
 
     def price_of_a_miss(self) -> float | None:
         """Return how much more a token of the latest request cost uncached than cached."""
-        one_of_each = {"input_tokens": 1, "cache_read_input_tokens": 1}
-        cost = self._cost(one_of_each, self._charges[-1][1], self._config.settings.currency)
+        cost = self._cost(_ONE_OF_EACH, self._charges[-1][1], self._config.settings.currency)
         return cost and cost[0] - cost[1]
+
+    def _token_prices(self, moment: float, currency: Currency | None) -> tuple[float, float, float]:
+        cost = self._cost(_ONE_OF_EACH, moment, currency or self._config.settings.currency)
+        return cost or (0.0, 0.0, 0.0)
 
     def _cost(
         self, usage: Json, moment: float, currency: Currency
@@ -80,6 +108,14 @@ class Bill:
             cached * prices["cache_read"] * scale,
             output * prices["output"] * scale,
         )
+
+
+def _billed_usage(reply: ModelReply) -> Json:
+    """Return the usage, with an estimate of the output if the reply stopped before it was told."""
+    if reply.has_final_usage or not reply.parts:
+        return reply.usage
+    arrived = estimate_text("".join(part.text for part in reply.parts))
+    return {**reply.usage, "output_tokens": max(arrived, reply.usage.get("output_tokens", 0))}
 
 
 def _tokens(usage: Json) -> tuple[int, int, int]:

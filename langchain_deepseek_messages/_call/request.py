@@ -49,6 +49,9 @@ class Body:
     """With each attachment in place of its block."""
     blocks: Mapping[Attachment, Json]
     content: bytes
+    old_turns: slice
+    """The part of the content with the turns that the thread's last request had too."""
+    new_turns: slice
     fingerprint: Fingerprint
 
 

@@ -15,7 +15,7 @@ from .._request.turns import UserBlock
 from .._request.warnings import Warnings
 from .._uploads.budget import count_over_budget
 from .._wire.blocks import AssistantBlock
-from .._wire.json import encode
+from .._wire.json import Json, encode
 from .modes import tool_mode
 
 # Each match stands for one token. The lengths are fitted to DeepSeek's tokenizer.
@@ -63,11 +63,17 @@ def estimate_request(
     conversation = read_history(messages, normalize_tools(tools), config, Warnings())
     choice = read_tool_choice(None, client_tool_names(conversation.tools))
     fields = tool_mode(config).model_input(conversation, choice, thinking=config.thinking)
-    total = count(fields.get("system", ""))
+    return estimate_fields(fields, conversation.attachments, config, count)
+
+
+def estimate_fields(
+    fields: Json, attachments: list[Attachment], config: CallConfig, count: Counter = estimate_text
+) -> int:
+    total = count(fields.get("system") or "")
     if "tools" in fields:
         total += _TOOL_INSTRUCTIONS + count(encode(fields["tools"]).decode())
     total += sum(_PER_TURN + _content(turn["content"], count) for turn in fields["messages"])
-    return total + _attachments(conversation.attachments, config)
+    return total + _attachments(attachments, config)
 
 
 def _content(content: str | Sequence[AssistantBlock | UserBlock], count: Counter) -> int:

@@ -97,6 +97,9 @@ class Settings(BaseModel):
     max_concurrent_requests: int | None = setting(None, "delivery", ge=1)
     """A fixed cap on this process's requests in flight. Unset, the limit is learned from 429s."""
 
+    warm_prefix: bool = setting(False, "delivery")
+    """Of concurrent calls that share a long prefix, two go first so that the rest hit the cache."""
+
     max_corrections: int = setting(1, ge=0)
     """How often an unusable reply is sent back to the model with the reason. 0 turns that off."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,4 +62,13 @@ class IsBlocking(Step[bool]):
         return True
 
     async def arun(self, session: Any) -> bool:
+        return False
+
+
+class BlocksEventLoop(IsBlocking):
+    """Say whether this is a sync call that was made on an event loop's thread."""
+
+    def run(self, session: Any) -> bool:
+        with suppress(RuntimeError):
+            return bool(asyncio.get_running_loop())
         return False

@@ -78,6 +78,7 @@ class ModelReply:
         self.request_id: str | None = None
         self.parts: list[Part] = []
         self.usage: Json = {}
+        self.has_final_usage = False
         self.stop_reason: str | None = None
         self.details: Json = {}
         self.skipped_types: list[str] = []

@@ -1,0 +1,103 @@
+"""Finds the prefixes of a request, so that a fan-out can wait for the cache, or be told to."""
+
+import re
+from functools import cached_property
+from zlib import crc32
+
+from .._account.prefixes import Prefix
+from .._account.slot import slots_being_read
+from .._flow.signals import BlocksEventLoop
+from .._flow.steps import Flow
+from .._response.usage import usage_metadata
+from .._support.warn import warn
+from .._wire.json import Json, encode
+from ..errors import SettingsWarning
+from .call import Call
+from .request import Body
+
+_LONG_BYTES = 4096
+_LONG_TOKENS = 1024
+_STEP_SHARE = 8  # so that the number of marks grows only with the logarithm of the size
+_MANY_MISSES = 8
+_AHEAD_OF_HISTORY = (
+    "model",
+    "metadata",
+    "thinking",
+    "output_config",
+    "tool_choice",
+    "system",
+    "tools",
+)
+_FILE_ID = re.compile(rb'"file_id":"[^"]*"')
+
+
+class Warming:
+    """One request's part in the cache of its account."""
+
+    def __init__(self, call: Call, body: Body) -> None:
+        self._call, self._body = call, body
+        self._account = call.api.account
+        self._cold: list[Prefix] = []
+        self._size = 0
+
+    def wait(self) -> Flow[None]:
+        """Wait for the leaders of a fan-out, unless this call may be what holds them up."""
+        if self._call.config.settings.warm_prefix:
+            holds_others_up = (yield from BlocksEventLoop()) or slots_being_read()
+            seconds = 0.0 if holds_others_up else self._call.api.timeout
+            self._cold = yield from self._account.prefixes.wait(self._marks, seconds)
+
+    def end(self, usage: Json | None) -> None:
+        """Take in the usage of the request's reply, or None if it got no whole one."""
+        if self._cold:
+            missed = self._missed(usage) if usage else self._marks
+            self._account.prefixes.end(
+                self._cold, was_answered=usage is not None, missed=len(missed)
+            )
+
+    def warn_of_misses(self, usage: Json) -> None:
+        """Count a miss of a request that was sent beside others, and warn when many share one."""
+        account = self._account
+        reports_cache = "cache_read_input_tokens" in usage
+        if (
+            self._call.config.settings.warm_prefix
+            or account.has_warned_of_misses
+            or not reports_cache
+        ):
+            return
+        if usage.get("input_tokens", 0) < _LONG_TOKENS or not (missed := self._missed(usage)):
+            return
+        mark = missed[len(missed) // 2]  # so that a good part of what was missed is shared
+        account.misses.put(mark, count := (account.misses.get(mark) or 0) + 1)
+        if count == _MANY_MISSES:
+            account.has_warned_of_misses = True
+            warn(
+                "Many concurrent calls share a long prefix, and all paid for it in full. With "
+                "warm_prefix=True two go first, so that the rest hit DeepSeek's cache.",
+                SettingsWarning,
+            )
+
+    def _missed(self, usage: Json) -> list[tuple[int, int]]:
+        total = usage_metadata(usage)["input_tokens"]
+        hit_share = usage.get("cache_read_input_tokens", 0) / max(total, 1)
+        return [mark for mark in self._marks if mark[0] > hit_share * self._size]
+
+    def _prompt(self) -> tuple[bytes, bytes]:
+        """Return what the thread's last request held, which is cached already, and the rest."""
+        body = self._body
+        head = encode([body.fields.get(name) for name in _AHEAD_OF_HISTORY])
+        old, new = body.content[body.old_turns], body.content[body.new_turns]
+        new = _FILE_ID.sub(lambda found: found[0].ljust(2 * _LONG_BYTES), new)  # a file is long
+        return (head + old, new) if old else (b"", head + new)
+
+    @cached_property
+    def _marks(self) -> list[tuple[int, int]]:
+        """Return the length and checksum of ever longer prefixes, in the order of the prompt."""
+        old, new = self._prompt()
+        self._size = len(old) + len(new)
+        marks, checksum, start, end = [], crc32(old), 0, _LONG_BYTES
+        while end <= len(new):
+            checksum = crc32(new[start:end], checksum)
+            marks.append((len(old) + end, checksum))
+            start, end = end, end + end // _STEP_SHARE
+        return marks

@@ -1,0 +1,134 @@
+"""A spend limit holds for a batch, and ends with its block."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from datetime import UTC, datetime
+
+import pytest
+
+from langchain_deepseek_messages.errors import SpendLimitError
+from langchain_deepseek_messages.spend import OffPeakLimiter, track_spend
+from langchain_deepseek_messages.testing import Emulator, Reply, Stall
+from tests.account.service import failures, texts
+from tests.support import delta, mocked, opening, sse, start, streamed
+
+A_MONDAY_AT_PEAK = datetime(2027, 3, 1, 7, 30, tzinfo=UTC)
+TEXT = "The quick brown fox jumps over the lazy dog. "
+
+
+def answering(output_tokens, seconds=1):
+    return Emulator(
+        lambda request: Stall(Reply("Hi", usage={"output_tokens": output_tokens}), seconds=seconds)
+    )
+
+
+@pytest.mark.parametrize(
+    ("sentences", "output_tokens", "max_tokens"),
+    [(10, 100, None), (10, 20_000, None), (300, 5, 10), (300, 500, None)],
+)
+async def test_a_batch_ends_at_its_limit(sentences, output_tokens, max_tokens, clock):
+    model = answering(output_tokens).chat_model(max_tokens=max_tokens)
+    documents = [f"{number} {TEXT * sentences}" for number in texts(120)]
+    one_call = (await model.ainvoke("? " + TEXT * sentences)).response_metadata["cost"]["total"]
+    with track_spend(limit=40 * one_call) as spend:
+        results = await model.abatch(documents, return_exceptions=True)
+    assert 1 <= spend.total / spend.limit <= 1.1
+    assert {type(failure) for failure in failures(results)} == {SpendLimitError}
+
+
+def test_threads_keep_to_the_inner_and_the_outer_limit():
+    model = answering(1000, seconds=0.01).chat_model()
+    one_call = model.invoke("0").response_metadata["cost"]["total"]
+    with track_spend(limit=9.5 * one_call) as outer, track_spend(limit=100):
+        model.batch(texts(40), {"max_concurrency": 40}, return_exceptions=True)
+    assert outer.by_model["deepseek-flash"].requests == 10
+
+
+async def test_a_generous_limit_holds_no_call(clock):
+    emulator = answering(100)
+    with track_spend(limit=10):
+        await emulator.chat_model().abatch(texts(100))
+    assert emulator.peak_concurrency == 100
+
+
+@pytest.mark.parametrize("limit", [0, -0.5])
+def test_a_limit_that_is_used_up_refuses_the_first_call(limit, invoke):
+    emulator = answering(1)
+    with track_spend(limit=limit), pytest.raises(SpendLimitError):
+        invoke(emulator.chat_model(), "Go")
+    assert not emulator.requests
+
+
+async def test_a_cancelled_call_frees_what_it_had_reserved(clock):
+    model = answering(1, seconds=100).chat_model()
+    with track_spend(limit=0.01):
+        calls = [asyncio.create_task(model.ainvoke(text)) for text in texts(3)]
+        await asyncio.sleep(1)
+        calls[0].cancel(), calls[1].cancel()
+        await calls[2]
+    assert clock.elapsed < 105
+
+
+def test_a_streams_reader_may_call_the_model_under_a_tight_limit():
+    model = Emulator(lambda request: "Hi").chat_model()
+    with track_spend(limit=0.001):
+        assert {model.invoke("Inner").text for _ in model.stream("Outer")} == {"Hi"}
+
+
+def endless_text(request):
+    events = [start(), opening(0, type="text", text=""), *[delta(0, "text_delta", text=TEXT)] * 99]
+    return streamed([sse([event]) for event in events])
+
+
+def test_a_reply_that_is_stopped_is_billed_for_what_arrived():
+    model, read = mocked(endless_text), ""
+    with track_spend() as spend:
+        for chunk in model.stream("Go"):
+            if len(read := read + chunk.text) > 2000:
+                break
+    assert spend.by_model["deepseek-flash"].output_tokens == model.get_num_tokens(read) > 400
+
+
+async def test_a_cancelled_invoke_is_billed_for_what_arrived(clock):
+    model = Emulator([Stall(TEXT * 100, seconds=60, after=-3, keep_alive=False)]).chat_model()
+    with track_spend() as spend, pytest.raises(TimeoutError):
+        await asyncio.wait_for(model.ainvoke("Go"), 1)
+    assert spend.by_model["deepseek-flash"].output_tokens == model.get_num_tokens(TEXT * 100)
+
+
+@pytest.mark.parametrize("closes", [True, False])
+async def test_a_block_in_a_generator_does_not_outlive_it(closes, clock):
+    model, blocks = Emulator(lambda request: "One two").chat_model(), []
+
+    async def handler():
+        with track_spend(limit=1e-9) as spend:
+            blocks.append(spend)
+            async with aclosing(model.astream("Ann's")) as stream:
+                async for chunk in stream:
+                    yield chunk
+
+    chunks = handler()
+    await anext(chunks)
+    if closes:
+        await chunks.aclose()
+    del chunks
+    await asyncio.sleep(1)  # in which the loop closes it, in another context
+    await model.abatch(["Bob's"] * 2)
+    assert blocks[0].by_model["deepseek-flash"].requests == 1
+
+
+def test_the_off_peak_limiter_waits_for_half_price(invoke, clock, caplog):
+    clock.set_date(A_MONDAY_AT_PEAK)
+    limiter = OffPeakLimiter()
+    model = Emulator(lambda request: "Hi").chat_model(rate_limiter=limiter)
+    assert not limiter.acquire(blocking=False)
+    assert not asyncio.run(limiter.aacquire(blocking=False))
+
+    with caplog.at_level(logging.WARNING):
+        costs = [invoke(model, "Go").response_metadata["cost"] for _ in range(2)]
+
+    assert [cost["peak"] for cost in costs] == [False, False]
+    assert clock.elapsed == pytest.approx(2.5 * 3600, abs=1)
+    assert caplog.messages == ["Prices are at their peak, so calls wait until 10:00 UTC"]
+    assert limiter.acquire(blocking=False)
