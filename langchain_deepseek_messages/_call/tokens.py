@@ -60,7 +60,9 @@ def estimate_request(
     messages: Sequence[BaseMessage], tools: Sequence[Any] | None, config: CallConfig, count: Counter
 ) -> int:
     """Count what would be sent. Any slice of a history is taken, and nothing warns."""
-    conversation = read_history(messages, normalize_tools(tools), config, Warnings())
+    conversation = read_history(
+        messages, normalize_tools(tools), config, Warnings(), is_excerpt=True
+    )
     choice = read_tool_choice(None, client_tool_names(conversation.tools))
     fields = tool_mode(config).model_input(conversation, choice, thinking=config.thinking)
     return estimate_fields(fields, conversation.attachments, config, count)

@@ -11,7 +11,7 @@ from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
 from .foreign import translate_block
 from .leftovers import leftover_fields
-from .media import MEDIA_TYPES, Attachment, is_record, placeholder, read_media
+from .media import MEDIA_TYPES, Attachment, Sender, is_record, placeholder, read_media
 from .turns import UserContent
 from .warnings import Warnings
 
@@ -72,15 +72,23 @@ class ContentReader:
         self._warnings = warnings
         self._media_seen: dict[int, int] = {}
 
-    def user_items(self, content: Any, position: int) -> Iterator[UserContent | ToolResult]:
-        """Yield a user message's content, and any tool results in it, as Anthropic has them."""
+    def user_items(
+        self, content: Any, position: int, *, is_last: bool
+    ) -> Iterator[UserContent | ToolResult]:
+        """Yield a user message's content, and any tool results in it, as Anthropic has them.
+
+        Only the last message may raise, so that the app can tell its user. An earlier one is in a
+        checkpoint, and its error would come back on every turn.
+        """
         for kind, block in blocks_of(content):
             if kind == "tool_result":
                 call_id, name = (str(block.get(key) or "") for key in ("tool_use_id", "name"))
                 parts = self._tool_parts(block.get("content"), position)
                 yield ToolResult(position, call_id, name, parts, _is_error(block))
-            else:
+            elif is_last or kind in TEXT_TYPES:
                 yield from self.parts(kind, block, position)
+            else:
+                yield from self._parts_or_placeholder(kind, block, position, "user")[0]
 
     def tool_result(self, message: Any, position: int) -> ToolResult:
         content, failed = message.content, message.status == "error"
@@ -121,16 +129,23 @@ class ContentReader:
         return parts
 
     def _tool_media(self, kind: str, block: Json, position: int) -> list[UserContent]:
-        try:
-            parts, is_replaced = self.parts(kind, block, position), False
-        except UnsupportedContentError as problem:
-            self._warnings.replaced_tool_content(problem)
-            parts, is_replaced = [text_block(placeholder(block))], True
-        for part in parts:
-            if isinstance(part, Attachment):
-                part.placeholder = placeholder(block)
+        parts, is_replaced = self._parts_or_placeholder(kind, block, position, "tool")
         notes = leftover_fields(block, is_replaced=is_replaced)
         return [*parts, text_block(_as_text(notes))] if notes else parts
+
+    def _parts_or_placeholder(
+        self, kind: str, block: Json, position: int, sender: Sender
+    ) -> tuple[list[UserContent], bool]:
+        """Read a block that must not raise, and say whether it had to be replaced."""
+        try:
+            parts = self.parts(kind, block, position)
+        except UnsupportedContentError as problem:
+            self._warnings.replaced_tool_content(problem)
+            return [text_block(placeholder(block, sender))], True
+        for part in parts:
+            if isinstance(part, Attachment):
+                part.sender, part.placeholder = sender, placeholder(block, sender)
+        return parts, False
 
     def _media(self, block: Json, position: int) -> list[UserContent]:
         number = self._media_seen[position] = self._media_seen.get(position, 0) + 1

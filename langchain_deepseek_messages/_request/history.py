@@ -36,10 +36,15 @@ class Conversation:
 
 
 def read_history(
-    messages: Sequence[BaseMessage], tools: list[Json], config: CallConfig, warnings: Warnings
+    messages: Sequence[BaseMessage],
+    tools: list[Json],
+    config: CallConfig,
+    warnings: Warnings,
+    *,
+    is_excerpt: bool = False,
 ) -> Conversation:
     writer = _TurnWriter(tools, config, warnings)
-    writer.walk(messages)
+    writer.walk(messages, is_excerpt=is_excerpt)
     return writer.conversation()
 
 

@@ -1,7 +1,8 @@
 """Finds the fields that a tool has put beside its media, such as a caption, so none is lost."""
 
 from .._wire.json import Json
-from .media import SOURCE_HOLDERS, URL_FIELDS, holds_image, read_source
+from .media import holds_image
+from .sources import SOURCE_HOLDERS, URL_FIELDS, read_source
 
 _HOLDERS = frozenset({"extras", "metadata", *SOURCE_HOLDERS})
 _BOOKKEEPING = frozenset({"cache_control", "detail", "index", "source_type", "type"})

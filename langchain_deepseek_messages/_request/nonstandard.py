@@ -1,4 +1,4 @@
-"""Gets a tool's odd blocks past LangChain, which converts blocks before the model reads them."""
+"""Gets odd blocks past LangChain, which converts blocks before the model reads them."""
 
 from typing import Any
 
@@ -6,17 +6,17 @@ from langchain_core.messages import BaseMessage, is_data_content_block
 
 from .._wire.json import Json
 
-_RESULT_TYPES = frozenset({"tool", "function", "ToolMessageChunk"})
+_WRAPPED_MESSAGES = frozenset({"human", "tool", "function", "ToolMessageChunk"})
 _CONVERTED_TYPES = frozenset({"audio", "file", "image", "input_audio"})
 _OPENAI_FIELDS = frozenset({"data", "file_data", "file_id", "filename", "format"})
 _SOURCE_FIELDS = {"base64": "data", "id": "id", "text": "text", "url": "url"}
 
 
 def wrap_nonstandard_blocks(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """Return the messages, with a copy for each tool result that LangChain could raise on."""
+    """Return the messages, with a copy for each one that LangChain could raise on."""
     return [
         _wrapped(message)
-        if type(message.content) is list and message.type in _RESULT_TYPES
+        if type(message.content) is list and message.type in _WRAPPED_MESSAGES
         else message
         for message in messages
     ]

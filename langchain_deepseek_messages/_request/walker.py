@@ -1,7 +1,7 @@
 """The one walk over a history, which groups its messages into rounds and does not change them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -32,7 +32,9 @@ class HistoryWalker(ABC):
     def _write_round(self, pairs: list[TurnPair]) -> None:
         """Take a finished round."""
 
-    def walk(self, messages: Iterable[BaseMessage]) -> None:
+    def walk(self, messages: Sequence[BaseMessage], *, is_excerpt: bool = False) -> None:
+        """Read a history, or an excerpt of one, in which no message counts as the last."""
+        last = None if is_excerpt else last_spoken(messages)
         system_run: list[tuple[int, BaseMessage]] = []
         for position, original in enumerate(messages):
             kind, message = standardize(original, position)
@@ -49,7 +51,7 @@ class HistoryWalker(ABC):
             elif kind == "chat":
                 self._round.add_content(Reminder(position, message.text))
             else:
-                self._add_user(message.content, position)
+                self._add_user(message.content, position, is_last=position == last)
         if system_run:
             self._write_system_run(system_run)
         self._end_round()
@@ -67,12 +69,12 @@ class HistoryWalker(ABC):
         if result.call_id not in self._withdrawn_ids:
             self._round.add_result(result)
 
-    def _add_user(self, content: Any, position: int) -> None:
+    def _add_user(self, content: Any, position: int, *, is_last: bool) -> None:
         if isinstance(content, str):
             if content:
                 self._round.add_content(text_block(content))
             return
-        for item in self._content.user_items(content, position):
+        for item in self._content.user_items(content, position, is_last=is_last):
             if isinstance(item, ToolResult):
                 self._add_result(item)
             else:
@@ -81,6 +83,14 @@ class HistoryWalker(ABC):
     def _end_round(self) -> None:
         self._write_round(self._round.pairs())
         self._round = Round(self._warnings)
+
+
+def last_spoken(messages: Sequence[BaseMessage]) -> int | None:
+    """Return the last message's position, passing over the updates that middleware appends."""
+    for position in reversed(range(len(messages))):
+        if standardize(messages[position], position)[0] not in ("system", "chat"):
+            return position
+    return None
 
 
 def _says_something(blocks: list[AssistantBlock]) -> bool:

@@ -35,10 +35,10 @@ class Warnings:
         self.note(HistoryWarning, f"messages[{position}] {problem}: {remedy}.")
 
     def replaced_tool_content(self, problem: DeepSeekError) -> None:
-        """Record that a tool's content became a placeholder or, under the strict policy, raise."""
+        """Record that some content became a placeholder or, under the strict policy, raise."""
         if self.strict:
             raise problem
-        self.note(AttachmentWarning, f"A placeholder is sent for what a tool returned: {problem}")
+        self.note(AttachmentWarning, f"A placeholder is sent in place of content: {problem}")
 
     def mended_surrogates(self) -> None:
         """Name the messages at fault. Looking only after the fact keeps clean histories fast."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,18 +9,14 @@ from importlib.util import find_spec
 from pathlib import PurePosixPath
 
 from .._account.account import Account
+from .._request.file_types import type_by_signature
 from .._request.media import Attachment
 from .._support.forking import importing
 from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
 from .integrity import is_cut, without_damaged_extras
 
-_IMAGE_SIGNATURES = re.compile(
-    rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
-    rb"|(?P<bmp>BM)|(?P<tiff>II[*+]\x00|MM\x00[*+])",
-    re.DOTALL,
-)
-_SERVICE_FORMATS = ("jpeg", "png", "gif", "webp")
+_SERVICE_FORMATS = {f"image/{kind}": kind for kind in ("jpeg", "png", "gif", "webp")}
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 _PARSED_DOCUMENTS = {
@@ -36,6 +31,11 @@ _DOCUMENTS = _PARSED_DOCUMENTS | {
     "xlsx": f"{_OFFICE}.spreadsheetml.sheet",
     "epub": "application/epub+zip",
     "mobi": "application/x-mobipocket-ebook",
+}
+_DOCUMENT_MARKS = {
+    "pdf": (0, b"%PDF-"),
+    "epub": (30, b"mimetypeapplication/epub+zip"),
+    "mobi": (60, b"BOOKMOBI"),
 }
 _OFFICE_FOLDERS = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
 _MAX_PARSED_BYTES = 100 * MIB
@@ -88,22 +88,20 @@ def _process_image(
 ) -> tuple[Payload, bytes]:
     data = original = image.decode()
     _check_size(image, len(data), policy.max_source_bytes)
-    signature = _IMAGE_SIGNATURES.match(data)
-    kind, lost_frames = (signature and signature.lastgroup) or "", False
+    kind, lost_frames = _SERVICE_FORMATS.get(type_by_signature(data)), False
     if kind == "png":
         data = without_damaged_extras(data)
-    if kind and find_spec("PIL"):
+    if find_spec("PIL"):
         with importing:
             from .pillow import fit
 
-        convert = kind not in _SERVICE_FORMATS
-        data, kind, lost_frames = fit(data, kind, policy, image.label, convert=convert)
+        data, kind, lost_frames = fit(data, kind, policy, image.label)
+    elif kind is None:
+        raise UnsupportedContentError(
+            f"{image.label} is not JPEG, PNG, GIF or WebP. Other formats need the `images` extra."
+        )
     elif is_cut(data, kind):
         raise UnsupportedContentError(f"{image.label} is a damaged {kind.upper()} image.")
-    if kind not in _SERVICE_FORMATS:
-        raise UnsupportedContentError(
-            f"{image.label} is not JPEG, PNG, GIF or WebP. BMP and TIFF need the `images` extra."
-        )
     digest, converted = _digest(data), data is not original
     if converted:
         account.converted_images.put(digest, data, len(data))
@@ -121,12 +119,13 @@ def _document(document: Attachment, policy: AttachmentPolicy) -> Payload:
 
 
 def _document_extension(data: bytes, document: Attachment) -> str:
-    if data.startswith(b"%PDF-"):
-        return "pdf"
+    for extension, (offset, mark) in _DOCUMENT_MARKS.items():
+        if data.startswith(mark, offset):
+            return extension
     with suppress(zipfile.BadZipFile, NotImplementedError, ValueError):
         for name in zipfile.ZipFile(io.BytesIO(data)).namelist():
-            if extension := _OFFICE_FOLDERS.get(name.partition("/")[0]):
-                return extension
+            if (folder := name.partition("/")[0]) in _OFFICE_FOLDERS:
+                return _OFFICE_FOLDERS[folder]
     suffix = PurePosixPath(document.source.title).suffix[1:].lower()
     for extension, mime_type in _DOCUMENTS.items():
         if data and (document.source.mime_type == mime_type or suffix == extension):

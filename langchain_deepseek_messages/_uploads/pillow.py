@@ -16,40 +16,53 @@ _ENDINGS = {"png": b"IEND\xaeB`\x82", "jpeg": b"\xff\xd9", "gif": b"\x00;"}
 _SHRINK = 0.8
 _USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 _BOMB = (Image.DecompressionBombError, Image.DecompressionBombWarning)
+_LOSSY = ("jpeg", "webp", "avif", "heif")
+_RUNS_GHOSTSCRIPT = ("EPS", "IPTC")  # an upload must not be run as a program; IPTC can hold EPS
+_UNKNOWN_FORMAT = (
+    "is not JPEG, PNG, GIF or WebP, and Pillow cannot convert it. HEIC needs a plugin, such as "
+    "pillow-heif, to be registered"
+)
 
 Image.init()  # imports the decoders now, and not in the middle of some later call
 
 
 def fit(
-    data: bytes, kind: str, policy: AttachmentPolicy, label: str, *, convert: bool
+    data: bytes, kind: str | None, policy: AttachmentPolicy, label: str
 ) -> tuple[bytes, str, bool]:
     """Return the bytes, their format, and whether frames were lost.
 
-    An image within the limits keeps its own bytes.
+    `kind` is the image's format, if the service reads that. Within the limits, such an image keeps
+    its own bytes.
     """
+    formats = [kind] if kind else [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
     try:
-        with Image.open(io.BytesIO(data), formats=[kind.upper()]) as image:  # reads only the header
+        with Image.open(io.BytesIO(data), formats=formats) as image:  # reads only the header
             if image.width * image.height > policy.max_source_pixels:
                 raise Image.DecompressionBombError
-            if not convert and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
+            if kind and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
                 if not data.endswith(_ENDINGS.get(kind, b"")):
                     image.load()  # which fails if it is cut, and not if something was appended
                 return data, kind, False
-            # The further frames of a JPEG are previews and depth maps.
-            has_frames = kind != "jpeg" and getattr(image, "is_animated", False)
-            image.load()
-            # These come from writing damaged EXIF back, once the image is turned.
-            with suppress(struct.error, TypeError, ValueError):
-                ImageOps.exif_transpose(image, in_place=True)
-            lossless = kind not in ("jpeg", "webp")
-            return *_shrink(_eight_bit(image), policy, lossless=lossless), has_frames
+            kind = kind or str(image.format).lower()
+            return _convert(image, kind, policy)
     except _BOMB:
         raise UnsupportedContentError(
             f"{label} has too many pixels to decode safely. The limit is "
             f"{policy.max_source_pixels:,}."
         ) from None
-    except (EOFError, OSError, SyntaxError, ValueError) as cause:
-        raise UnsupportedContentError(f"{label} is a damaged {kind.upper()} image.") from cause
+    except Exception as cause:  # each decoder, and each plugin, fails in a way of its own
+        problem = f"is a damaged {kind.upper()} image" if kind else _UNKNOWN_FORMAT
+        raise UnsupportedContentError(f"{label} {problem}.") from cause
+
+
+def _convert(image: Image.Image, kind: str, policy: AttachmentPolicy) -> tuple[bytes, str, bool]:
+    # The further frames of a JPEG are previews and depth maps.
+    has_frames = kind != "jpeg" and getattr(image, "is_animated", False)
+    image.load()
+    # These come from writing damaged EXIF back, once the image is turned.
+    with suppress(struct.error, TypeError, ValueError):
+        ImageOps.exif_transpose(image, in_place=True)
+    return *_shrink(_eight_bit(image), policy, lossless=kind not in _LOSSY), has_frames
 
 
 def _scale(image: Image.Image, policy: AttachmentPolicy) -> float:

@@ -38,7 +38,7 @@ class AttachmentPlan:
     ) -> None:
         self.payloads: dict[Attachment, Payload] = {}
         self.replaced: dict[Attachment, DeepSeekError] = {}
-        """A tool's attachments that go as placeholders, each with the reason."""
+        """The attachments that go as placeholders, each with the reason."""
         self._attachments = attachments
         self._policy = policy
         self._account = account
@@ -67,7 +67,7 @@ class AttachmentPlan:
             self.give_up(item, problem)
 
     def give_up(self, item: Attachment, problem: DeepSeekError) -> None:
-        """Replace a tool's attachment by its placeholder, or raise for the caller's own."""
+        """Replace an attachment by its placeholder, or raise if it has none."""
         if item.placeholder is None:
             raise problem
         self.replaced[item] = problem
@@ -80,17 +80,15 @@ class AttachmentPlan:
         self._limit_documents()
 
     def _limit_documents(self) -> None:
-        """Drop the tools' oldest documents, in steps, so that the prompt seldom changes."""
-        excess = len(self.documents) - MAX_DOCUMENTS
-        if excess <= 0:
-            return
+        """Drop the oldest documents, the tools' first, in steps, so the prompt seldom changes."""
         problem = f"is past DeepSeek's limit of {MAX_DOCUMENTS} documents in a request"
-        from_tools = [item for item in self.documents if item.placeholder]
-        for item in from_tools[: math.ceil(excess / _DOCUMENTS_STEP) * _DOCUMENTS_STEP]:
-            self.give_up(item, UnsupportedContentError(f"{item.label} {problem}."))
+        for sender in ("tool", "user"):
+            steps = math.ceil(max(0, len(self.documents) - MAX_DOCUMENTS) / _DOCUMENTS_STEP)
+            older = [item for item in self.documents if item.placeholder and item.sender == sender]
+            for item in older[: steps * _DOCUMENTS_STEP]:
+                self.give_up(item, UnsupportedContentError(f"{item.label} {problem}."))
         if len(self.documents) > MAX_DOCUMENTS:
-            label = self.documents[MAX_DOCUMENTS].label
-            raise UnsupportedContentError(f"{label} {problem}. Remove older ones from the history.")
+            raise UnsupportedContentError(f"{self.documents[MAX_DOCUMENTS].label} {problem}.")
 
     def kept_images(self, *, inline: bool) -> list[Attachment]:
         if not self._reads_images:

@@ -22,7 +22,7 @@ def write_turns(messages: Iterable[Any]) -> list[tuple[str, str]]:
     """Return each turn's role and text."""
     warnings = Warnings()
     writer = _TranscriptWriter(warnings)
-    writer.walk(to_message(given, position) for position, given in enumerate(messages))
+    writer.walk([to_message(given, position) for position, given in enumerate(messages)])
     warnings.flush()
     return writer.turns
 
@@ -63,29 +63,22 @@ def _tail_turn(item: UserContent | ToolResult | Reminder, warnings: Warnings) ->
         return "user", markup.escape(item.text)
     if isinstance(item, ToolResult):
         return _result_turn(item, "", warnings)
-    return "user", markup.escape(_text(item))
+    return "user", markup.escape(_text(item, warnings))
 
 
 def _result_turn(result: ToolResult, called: str, warnings: Warnings) -> tuple[str, str]:
     texts = [
         FAILED if result.failed else "",
-        *(_tool_text(part, warnings) for part in result.parts),
+        *(_text(part, warnings) for part in result.parts),
     ]
     return "tool", markup.result_text(result.name or called, markup.paragraphs(texts))
 
 
-def _tool_text(content: UserContent, warnings: Warnings) -> str:
+def _text(content: UserContent, warnings: Warnings) -> str:
     if not isinstance(content, Attachment):
         return content["text"]
-    warnings.replaced_tool_content(_cannot_carry(content))
-    return content.placeholder or ""
-
-
-def _cannot_carry(attachment: Attachment) -> UnsupportedContentError:
-    return UnsupportedContentError(f"{attachment.label} cannot be carried by a plain-text prompt.")
-
-
-def _text(content: UserContent) -> str:
-    if isinstance(content, Attachment):
-        raise _cannot_carry(content)
-    return content["text"]
+    problem = UnsupportedContentError(f"{content.label} cannot be carried by a plain-text prompt.")
+    if content.placeholder is None:
+        raise problem
+    warnings.replaced_tool_content(problem)
+    return content.placeholder

@@ -1,3 +1,4 @@
+import base64
 import io
 import struct
 import sys
@@ -6,7 +7,7 @@ import zlib
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from PIL import Image
+from PIL import Image, ImageFile, features
 
 from langchain_deepseek_messages.errors import AttachmentWarning, UnsupportedContentError
 from langchain_deepseek_messages.testing import Emulator
@@ -49,6 +50,9 @@ def opened(data):
         {"type": "image_url", "image_url": DATA_URL},
         {"type": "input_image", "image_url": "DATA:image/png," + "".join(f"%{b:02x}" for b in PNG)},
         {"type": "file", "base64": b64(PNG), "mime_type": "IMAGE/PNG"},
+        {"type": "file", "base64": b64(PNG), "mime_type": "application/octet-stream"},
+        {"type": "file", "base64": b64(PNG), "filename": "scan.pdf"},
+        {"type": "image", "base64": b64(PNG)},
     ],
 )
 def test_every_spelling_gives_the_same_bytes(block):
@@ -93,7 +97,9 @@ def bomb(side):
     ("block", "problem"),
     [
         ({**image_block(PNG), "base64": "not base64!"}, "not valid base64"),
-        (image_block(b"<svg/>"), "not JPEG, PNG"),
+        (image_block(b"<svg/>"), "not JPEG, PNG.*Pillow cannot"),
+        (image_block(picture(kind="EPS")), "not JPEG, PNG.*Pillow cannot"),
+        (image_block(picture(kind="BMP")[:100]), "damaged BMP"),
         (image_block(PNG[:12]), "damaged"),
         (image_block(bomb(9000)), "too many pixels"),
         (image_block(bomb(100_000)), "too many pixels"),
@@ -113,16 +119,43 @@ def test_an_image_within_the_limits_is_left_alone(kind):
     assert uploaded(data := picture(kind=kind)) == data
 
 
-@pytest.mark.parametrize("kind", ["BMP", "TIFF"])
+@pytest.mark.parametrize("kind", ["BMP", "TIFF", "JPEG2000", "PPM", "TGA"])
 def test_other_formats_are_converted(kind):
     converted = opened(uploaded(picture(kind=kind)))
     assert (converted.format, converted.tobytes()) == ("PNG", opened(PNG).tobytes())
 
 
+@pytest.mark.parametrize("kind", ["AVIF", "BMP", "JPEG2000", "TIFF"])
+def test_a_file_with_no_label_is_an_image_by_its_bytes(kind):
+    if kind == "AVIF" and "avif" not in features.get_supported_modules():
+        pytest.skip("this Pillow has no AVIF")
+    block = {"type": "file", "base64": b64(picture(9, 7, kind))}
+    data = source(block, attachments={"upload": False})["data"]
+    assert opened(base64.b64decode(data)).size == (9, 7)
+
+
+def test_a_plugins_format_is_converted_once_it_is_registered(monkeypatch):
+    header = b"\0\0\0\x18ftypheic"
+
+    class Plugin(ImageFile.ImageFile):
+        format = "HEIF"
+
+        def _open(self):
+            self._size, self._mode = (3, 2), "L"
+            self.tile = [ImageFile._Tile("raw", (0, 0, 3, 2), len(header), ("L", 0, 1))]
+
+    with pytest.raises(UnsupportedContentError, match="pillow-heif"):
+        uploaded(header + bytes(6))
+    monkeypatch.setattr(Image, "ID", [*Image.ID, "HEIF"])
+    monkeypatch.setitem(Image.OPEN, "HEIF", (Plugin, lambda start: start.startswith(header)))
+    converted = opened(uploaded(header + bytes(6)))
+    assert (converted.format, converted.size) == ("JPEG", (3, 2))
+
+
 def test_a_large_photo_is_turned_upright_and_scaled_the_same_way_each_time():
     exif = Image.Exif()
     exif[0x0112] = 6
-    photo = picture(2000, 1000, "JPEG", exif=exif)
+    photo = picture(2000, 1000, "JPEG", mode="L", exif=exif)
 
     data = uploaded(photo)
 
@@ -132,7 +165,7 @@ def test_a_large_photo_is_turned_upright_and_scaled_the_same_way_each_time():
 
 def test_long_sides_and_heavy_files():
     assert opened(uploaded(picture(5000, 1))).size == (4096, 1)
-    assert len(uploaded(picture(900, 900, mode="RGBA"))) <= 2 * 2**20
+    assert len(uploaded(picture(90, 90, mode="RGBA"), max_image_bytes=20_000)) <= 20_000
     assert len(uploaded(picture(300, 300), max_image_bytes=5000)) <= 5000
 
 
