@@ -21,7 +21,7 @@ _SIGNATURES = {
 }
 # What may start like text, and is not read as text: SVG, or RTF in a .doc file.
 _NEVER_TEXT = ("image/", "audio/", "video/", "application/pdf", "application/msword")
-_TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "x-sh", "sql")
+_TEXT_ENDINGS = ("csv", "json", "xml", "yaml", "toml", "javascript", "x-sh", "sql")
 
 
 def file_type(source: Source) -> str:

@@ -128,6 +128,7 @@ def test_text_is_text_whatever_its_name(block):
         (TEXT, "utf-8-sig", "text/csv; charset=gbk"),
         (TEXT, "utf-8", "text/csv; charset=utf8mb4"),
         (TEXT, "utf-8", "application/vnd.ms-excel"),
+        (TEXT, "utf-8", "application/csv"),
     ],
 )
 def test_text_is_read_by_its_bom_or_its_declared_charset(text, encoding, label):
