@@ -1,7 +1,7 @@
 """Turns a list of messages into turns that the service accepts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from langchain_core.messages import BaseMessage
 
@@ -16,7 +16,7 @@ from .rounds import Reminder, Tail, TurnPair
 from .system import PromptLog
 from .tool_changes import ToolLog
 from .turns import UserBlock, WireTurn
-from .walker import HistoryWalker
+from .walker import HistoryWalker, last_spoken
 from .warnings import Warnings
 
 
@@ -45,7 +45,16 @@ def read_history(
 ) -> Conversation:
     writer = _TurnWriter(tools, config, warnings)
     writer.walk(messages, is_excerpt=is_excerpt)
-    return writer.conversation()
+    conversation = writer.conversation()
+    is_only_a_prompt = not conversation.turns and last_spoken(messages) is None
+    return _prompt_as_user_turn(conversation) if is_only_a_prompt else conversation
+
+
+def _prompt_as_user_turn(conversation: Conversation) -> Conversation:
+    """The service needs a turn, where other providers answer a system prompt alone."""
+    prompt = conversation.prompts[0]
+    turns: list[WireTurn] = [{"role": "user", "content": [text_block(prompt)]}] if prompt else []
+    return replace(conversation, turns=turns, prompts={0: ""})
 
 
 class _TurnWriter(HistoryWalker):

@@ -347,11 +347,24 @@ def test_content_that_cannot_be_sent_names_its_message(message):
 
 @pytest.mark.parametrize(
     "history",
-    [[], [SystemMessage("Rules")], [{"content": "x"}], [5], [{"role": "ai", "tool_calls": [{}]}]],
+    [
+        [],
+        [SystemMessage("")],
+        [SystemMessage("Rules"), HumanMessage("")],
+        [{"content": "x"}],
+        [5],
+        [{"role": "ai", "tool_calls": [{}]}],
+    ],
 )
 def test_a_history_that_says_nothing_or_cannot_be_read(history):
     with pytest.raises(InvalidRequestError, match="messages"):
         sent(history)
+
+
+def test_a_lone_system_prompt_is_the_users_turn():
+    body = sent([SystemMessage("Write a haiku."), ("developer", "On rain.")]).body
+    assert "system" not in body
+    assert body["messages"] == sent(["Write a haiku.\n\nOn rain."]).body["messages"]
 
 
 def test_a_request_over_the_services_limit_is_refused_here():
