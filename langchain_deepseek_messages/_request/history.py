@@ -70,6 +70,10 @@ class _TurnWriter(HistoryWalker):
         self._config = config
 
     def conversation(self) -> Conversation:
+        settings = self._config.settings
+        hides_tools = self._config.tools_in_history and settings.tool_mode == "native"
+        if hides_tools and not settings.mid_conversation_tools:  # who sets it adds tools by hand
+            self._tools.warn_of_unreachable()
         return Conversation(
             self._turns,
             self._prompts.snapshots(self._turns),

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .._wire.json import Json
-from ..errors import InvalidRequestError
+from ..errors import InvalidRequestError, SettingsWarning
 from .content import blocks_of
-from .tools import normalize_tool
+from .tools import client_tool_names, normalize_tool
 from .warnings import Warnings
 
 
@@ -57,6 +57,18 @@ class ToolLog:
 
     def tools(self) -> list[Json]:
         return [tool for name, tool in self._known.items() if name not in self._removed]
+
+    def warn_of_unreachable(self) -> None:
+        """Warn of deferred tools, unless the history shows that something does add tools."""
+        tools = self.tools()
+        hidden = [tool["name"] for tool in tools if tool.get("defer_loading")]
+        if hidden and not self.additions() and len(client_tool_names(tools)) > 1:
+            self._warnings.note(
+                SettingsWarning,
+                f"The model cannot see tools with defer_loading, such as {hidden[-1][:128]!r}, and "
+                "nothing has revealed one. Use LangChain's ToolSearchMiddleware or, if you send "
+                "tool_addition blocks yourself, set mid_conversation_tools=True.",
+            )
 
     def additions(self) -> dict[str, int]:
         """Return the number of turns before each added tool; 0 means from the start."""

@@ -119,7 +119,11 @@ def test_an_addition_that_cannot_be_deferred_is_an_ordinary_tool(history, tools)
 
 def test_a_tool_bound_as_deferred_waits_for_its_addition():
     tools = [get_weather, {**DEFINITION, "defer_loading": True}]
-    assert "News." not in sent(["Go"], tools=tools).prompt
+    with pytest.warns(SettingsWarning, match=r"get\.news.*ToolSearchMiddleware"):
+        assert "News." not in sent(["Go"], tools=tools).prompt
+    assert "News." not in sent(["Go"], tools=tools, mid_conversation_tools=True).prompt
+    assert "News." in sent(["Go"], tools=tools, tool_mode="prompt").prompt
+    assert "News." in sent(["Go"], tools=tools[1:]).prompt
     assert "News." in sent(["Go", change("tool_addition", "get.news")], tools=tools).prompt
     assert "News." in sent(["Go"], tools=tools, model="deepseek-v4-pro").prompt
 
@@ -134,7 +138,7 @@ def test_bad_additions():
 def test_when_all_tools_are_deferred_the_same_one_stays_at_the_start():
     tools = [{"name": name, "defer_loading": True} for name in ("first", "second")]
     addition = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "second"}}
-    before = sent(["Go"], tools)
+    before = sent(["Go"], tools, mid_conversation_tools=True)
     after = sent(["Go", AIMessage("OK"), "On", SystemMessage([addition])], tools)
     assert after.prompt.startswith(before.prompt)
     assert "second" in after.prompt
