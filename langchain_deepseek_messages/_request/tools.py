@@ -10,6 +10,7 @@ from .._support.warn import warn
 from .._wire.json import Json
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..errors import InvalidRequestError, SettingsWarning
+from .claude_tools import spell_out_claude_tool
 from .schemas.definitions import Definition, read_definition
 from .schemas.repair import RepairedSchema, as_list
 
@@ -53,7 +54,7 @@ def _untitled(value: Any) -> Any:
 def normalize_tool(tool: Any, label: str) -> Json:
     if server_tool := _server_tool(tool):
         return server_tool
-    name, description, schema = define(tool, label)
+    name, description, schema = define(spell_out_claude_tool(tool), label)
     if not name or not isinstance(name, str):
         raise InvalidRequestError(f"{label} has no name.")
     if not isinstance(schema, dict) or not describes_object(schema):
