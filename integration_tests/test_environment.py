@@ -1,6 +1,7 @@
 """TLS, proxies, and the caller's own clients."""
 
 import asyncio
+import os
 import ssl
 
 import anthropic
@@ -15,8 +16,11 @@ from benchmarks.loopback import END_OF_BODY, chunk, head
 from benchmarks.loopback import serve as serve_frames
 from integration_tests.support import raw_server
 from langchain_deepseek_messages import errors
+from langchain_deepseek_messages._http.environment import proxy_for
 from langchain_deepseek_messages.testing import Cut, Stall, Status
 from tests.support import HELLO, sse
+
+WHOLE = head(), chunk(sse(HELLO)), END_OF_BODY
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +46,8 @@ def ca_file(authority, tmp_path):
 
 @pytest.fixture(autouse=True)
 def _plain_environment(monkeypatch):
-    for name in "SSL_CERT_FILE", "SSL_CERT_DIR":
+    proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
+    for name in "SSL_CERT_FILE", "SSL_CERT_DIR", *proxies:
         monkeypatch.delenv(name, raising=False)
 
 
@@ -69,10 +74,10 @@ def test_a_ca_in_the_systems_store_is_trusted(call, tls_urls, ca_file, monkeypat
     ("name", "value", "cause"),
     [
         ("SSL_CERT_FILE", "missing.pem", "SSL_CERT_FILE"),
-        ("https_proxy", "socks5://127.0.0.1:9", "SOCKS"),
+        ("https_proxy", "socks5://127.0.0.1:9", r"httpx\[socks\]"),
+        ("all_proxy", "socks://127.0.0.1:9", r"httpx\[socks\]"),
         ("https_proxy", "ftp://user:secret@127.0.0.1:9", "HTTPS_PROXY"),
         ("https_proxy", "http://user:secret@127.0.0.1:port", "HTTPS_PROXY"),
-        ("no_proxy", "http://a:port", "NO_PROXY"),
     ],
 )
 def test_a_bad_environment_is_named(call, name, value, cause, monkeypatch):
@@ -82,20 +87,43 @@ def test_a_bad_environment_is_named(call, name, value, cause, monkeypatch):
     assert "secret" not in str(caught.value)
 
 
+def test_a_proxy_is_used_unless_no_proxy_names_the_host(call, monkeypatch):
+    monkeypatch.setenv("no_proxy", "localhost,[::1],::1/128,fe80::/10,<local>,http://a:port")
+    with raw_server(*WHOLE) as (url, _):
+        assert call(url).text == "Hello"
+    with raw_server(*WHOLE) as (proxy, requests):
+        monkeypatch.setenv("all_proxy", proxy.removeprefix("http://"))
+        assert call("http://127.0.0.1:9").text == "Hello"
+    assert requests[0].startswith(b"POST http://127.0.0.1:9/")
+    monkeypatch.setenv("no_proxy", "127.0.0.0/8")
+    with raw_server(*WHOLE) as (url, _):
+        assert call(url).text == "Hello"
+
+
 @pytest.mark.parametrize(
-    "no_proxy",
-    ["localhost,*", "http://127.0.0.1", "https://127.0.0.1", "a, 127.0.0.1", "127.0.0.2"],
+    ("url", "exempting", "others"),
+    [
+        (
+            "https://api.a.example",
+            "* A.example .a.example *.a.example a.example:443 https://api.a.example/ all://*a.example",
+            "pi.a.example .api.a.example a.example:80 http://api.a.example https://a.example ::1 .",
+        ),
+        ("http://10.1.2.3:81", "10.1.2.3 10.1.2.3:81 10.9.0.0/8", "10.1.2.30 10.1.2.3:8 ::/0"),
+        ("http://[::1]", "::1 [::1] [::1]:80 ::1/128 [::]/64", "fe80::/10 [::1]:81 0.0.0.0/0"),
+    ],
 )
-def test_no_proxy_means_what_it_means_to_httpx(call, serve, no_proxy, monkeypatch):
-    url, whole = serve(["Direct"]).server.base_url, (head(), chunk(sse(HELLO)), END_OF_BODY)
-    monkeypatch.setenv("no_proxy", no_proxy)
-    was_proxied = []
-    for client in httpx.get, call:
-        with raw_server(*whole) as (proxy, requests):
-            monkeypatch.setenv("http_proxy", proxy)
-            client(url)
-        was_proxied.append(bool(requests))
-    assert was_proxied == [no_proxy in ("https://127.0.0.1", "127.0.0.2")] * 2
+def test_the_entries_of_no_proxy(url, exempting, others, monkeypatch):
+    monkeypatch.setenv("all_proxy", "socks://127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", others.replace(" ", ", "))
+    assert proxy_for(httpx.URL(url)) == "socks5://127.0.0.1:9"
+    for entry in exempting.split():
+        monkeypatch.setenv("no_proxy", f"other.example,{entry},")
+        assert proxy_for(httpx.URL(url)) is None, entry
+
+
+def test_a_long_response_header(call):
+    with raw_server(head(extra=f"set-cookie: a={'b' * 60_000}\r\n"), *WHOLE[1:]) as (url, _):
+        assert call(url).text == "Hello"
 
 
 @pytest.mark.parametrize(

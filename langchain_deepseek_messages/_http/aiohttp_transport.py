@@ -15,6 +15,7 @@ from .batched import BACKLOG_BYTES
 
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 _PIECE_BYTES = 2**16
+_MAX_HEADER_BYTES = 100 * 1024  # as on httpx; aiohttp's own 8,190 is less than a gateway's cookie
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
@@ -26,6 +27,8 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             timeout=_NO_TIMEOUT,
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:

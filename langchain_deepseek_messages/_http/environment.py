@@ -1,34 +1,49 @@
 """What the environment says about proxies and certificates. Reading it can block."""
 
 import os
+import re
 import ssl
+import urllib.request
+from contextlib import suppress
 from functools import lru_cache
+from ipaddress import ip_address, ip_network
 
 import httpx
-
-# httpx has no public way to ask which proxy it would use. A test holds these to its Client.
-from httpx._utils import URLPattern, get_environment_proxies
 
 from ..errors import InvalidRequestError
 
 
 def proxy_for(url: httpx.URL) -> str | None:
-    """Return the proxy that an httpx client would send this URL to."""
-    # These errors never quote a proxy's URL: it may hold a password.
-    try:
-        mounts = {URLPattern(key): proxy for key, proxy in get_environment_proxies().items()}
-    except (httpx.InvalidURL, ValueError):
-        raise InvalidRequestError("NO_PROXY has an entry that is not a host or a URL.") from None
-    proxy = next((mounts[pattern] for pattern in sorted(mounts) if pattern.matches(url)), None)
-    try:
-        is_valid = proxy is None or bool(httpx.Proxy(proxy).url.host)
-    except (httpx.InvalidURL, ValueError):
-        is_valid = False
-    if not is_valid:
-        raise InvalidRequestError(
-            "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP(S) or SOCKS5 URL."
-        )
-    return proxy
+    """Return the proxy to send this URL to, if there is one."""
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    exemptions = proxies.get("no", "").lower().replace(",", " ").split()
+    if not proxy or any(_exempts(entry, url) for entry in exemptions):
+        return None
+    # Desktops write `socks://`, and mean SOCKS5.
+    proxy = re.sub("(?i)^socks:", "socks5:", proxy) if "://" in proxy else f"http://{proxy}"
+    with suppress(httpx.InvalidURL, ValueError):
+        if httpx.Proxy(proxy).url.host:
+            return proxy
+    raise InvalidRequestError(  # without the URL, which may hold a password
+        "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP(S) or SOCKS5 URL."
+    )
+
+
+def _exempts(entry: str, url: httpx.URL) -> bool:
+    """Match an entry of NO_PROXY: a network, or a host with perhaps a scheme and a port."""
+    scheme, _, place = entry.rpartition("://")
+    if scheme not in ("", "all", url.scheme):
+        return False
+    with suppress(ValueError):
+        network = re.sub(r"\[(.*)\](?!:)", r"\1", place)  # `[::1]:80` is not the address `::1:80`
+        return ip_address(url.host) in ip_network(network, strict=False)
+    port = url.port or (443 if url.scheme == "https" else 80)
+    host = place.rstrip("/").removesuffix(f":{port}").strip("[]")
+    if host.lstrip("*") in ("", url.host):
+        return True
+    # A URL names one host, unless it has a wildcard. A bare name covers its subdomains.
+    return (not scheme or host.startswith("*")) and url.host.endswith(f".{host.lstrip('*.')}")
 
 
 def ssl_context() -> ssl.SSLContext:
