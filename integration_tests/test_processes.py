@@ -80,7 +80,7 @@ else:
 
 def test_slow_work_stays_off_the_event_loop(serve):
     script = """
-import httpx._utils, time
+import time, urllib.request
 from PIL import Image
 
 def watch(owner, name):
@@ -91,7 +91,7 @@ def watch(owner, name):
         return original(*arguments, **options)
     setattr(owner, name, watched)
 
-watch(httpx._utils, "getproxies")
+watch(urllib.request, "getproxies")
 watch(Image.Image, "resize")
 watch(time, "sleep")
 keys = type("Keys", (), {"fetch": staticmethod(lambda: "key")})
