@@ -1,5 +1,6 @@
 """DeepSeek's models: their names, limits, capabilities and prices."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
@@ -110,7 +111,9 @@ _ALIASES: dict[str, ModelAlias] = {
     "deepseek-v4-flash-vision-exp": {"model": DEFAULT_MODEL},
     **{name: {"model": name} for name in _MODELS},
 }
-
+# Resellers add a vendor, a date or a plan. Retired names are left out: there they mean old models.
+_RESELLERS_ADDITIONS = re.compile(r"^.*/|-\d{4}[\d-]*|:\w+$")
+_RESOLD_MODELS = _MODELS | {"deepseek-v4.1-flash": _MODELS[DEFAULT_MODEL]}
 
 _PEAK_HOURS_UTC = frozenset({1, 2, 3, 6, 7, 8, 9})
 # China's public holidays, as a year, a month, and the first and last day. They are announced a
@@ -160,7 +163,7 @@ class Catalog:
         target = own["model"] if self._is_pinned(own["model"]) else built_in["model"]
         defaults = built_in | own
         return replace(
-            _MODELS.get(built_in["model"]) or Model(target),
+            _listed_model(built_in["model"]) or Model(target),
             name=target,
             thinking=defaults.get("thinking", True),
             search=defaults.get("search", False),
@@ -177,6 +180,10 @@ class Catalog:
     def _is_pinned(self, name: str) -> bool:
         alias = self._aliases.get(_key(name))
         return alias is not None and alias["model"] == name
+
+
+def _listed_model(name: str) -> Model | None:
+    return _RESOLD_MODELS.get(_RESELLERS_ADDITIONS.sub("", _key(name)))
 
 
 def _key(name: str) -> str:
