@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from fractions import Fraction
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
@@ -12,6 +12,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from .._wire.json import Json
+from .patterns import matches
 
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARACTERS = 300
@@ -20,7 +21,7 @@ _Keyword = Callable[[Any, Any, Any, Json], Iterator[ValidationError]]
 
 
 def _lenient(check: Any) -> _Keyword:
-    """Honour OpenAPI's `nullable`, and pass over a pattern that Python cannot compile."""
+    """Honour OpenAPI's `nullable`, and pass over `patternProperties` that do not compile."""
 
     def lenient(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
         if not (value is None and schema.get("nullable")):
@@ -28,6 +29,33 @@ def _lenient(check: Any) -> _Keyword:
                 yield from check(validator, rule, value, schema) or ()
 
     return lenient
+
+
+def _pattern(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
+    try:
+        if isinstance(value, str) and not matches(rule, value):
+            yield ValidationError(f"{value!r} does not match {rule!r}")
+    except re.error as cause:  # dropped in the end; to count it as a match would break `oneOf`
+        yield ValidationError(f"{rule!r} cannot be compiled", cause=cause)
+
+
+def _pattern_properties(
+    validator: Any, rule: Any, value: Any, schema: Json
+) -> Iterator[ValidationError]:
+    for pattern, name in product(rule, value if isinstance(value, dict) else ()):
+        if matches(pattern, name):
+            yield from validator.descend(value[name], rule[pattern], path=name, schema_path=pattern)
+
+
+def _additional_properties(
+    validator: Any, rule: Any, value: Any, schema: Json
+) -> Iterator[ValidationError]:
+    """Take out the names that match a pattern first, or jsonschema would match them with `re`."""
+    patterns = schema.get("patternProperties")
+    if patterns and isinstance(value, dict):
+        value = {name: value[name] for name in value if not any(matches(p, name) for p in patterns)}
+    check: Any = Draft202012Validator.VALIDATORS["additionalProperties"]
+    yield from check(validator, rule, value, {"properties": schema.get("properties", {})})
 
 
 def _multiple_of(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
@@ -54,8 +82,11 @@ def _frozen(value: Any) -> Hashable:
 
 _KEYWORDS = {
     **Draft202012Validator.VALIDATORS,
+    "additionalProperties": _additional_properties,
     "dependencies": Draft7Validator.VALIDATORS["dependencies"],
     "multipleOf": _multiple_of,
+    "pattern": _pattern,
+    "patternProperties": _pattern_properties,
     "uniqueItems": _unique_items,
 }
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
@@ -67,13 +98,17 @@ def validate(value: object, schema: Json) -> None:
     """Raise `ValueError`, naming the first few problems."""
     validator = _Validator(schema, registry=Registry())  # an empty registry fetches nothing
     try:
-        errors = [
-            best_match([error]) for error in islice(validator.iter_errors(value), _MAX_PROBLEMS)
-        ]
+        certain = filter(_is_certain, validator.iter_errors(value))
+        errors = [best_match([error]) for error in islice(certain, _MAX_PROBLEMS)]
     except RecursionError:
         raise ValueError("The schema refers to itself without end.") from None
     if errors:
         raise ValueError("; ".join(f"{e.json_path}: {_shortened(e.message)}" for e in errors))
+
+
+def _is_certain(error: ValidationError) -> bool:
+    """Say whether an error stands, whatever the patterns that did not compile would have said."""
+    return error.cause is None and all(map(_is_certain, error.context or ()))
 
 
 def _shortened(message: str) -> str:

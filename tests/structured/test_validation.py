@@ -85,7 +85,20 @@ def test_we_agree_with_jsonschema(rules, shared, kind, value, at_root):
         ({"uniqueItems": True}, [1, True, [1], [True]], [{"a": 1}, {"a": 1.0}]),
         ({"if": {"minimum": 5}, "then": {"multipleOf": 5}}, 3, 6),
         ({"type": "integer", "nullable": True}, None, "a"),
-        ({"type": "string", "pattern": r"^\p{L}+$"}, "abc", 1),
+        ({"pattern": "^[a-z]+$"}, "abc", "abc\n"),
+        ({"pattern": r"^\d\-\d$"}, "1-2", "\u0661-\u0662"),
+        ({"pattern": r"^[\p{L}\']+$"}, "d'été", "p{L}"),
+        ({"pattern": r"^\\.$"}, "\\😀", "😀"),
+        ({"pattern": r"^[\w\-.]+$"}, "a-b.c", "é"),
+        ({"propertyNames": {"pattern": r"^\d$"}}, {"1": 1}, {"1\n": 1}),
+        ({"pattern": "(?i)^(?P<word>yes)$"}, "YES", "no"),
+        ({"type": "string", "pattern": r"\p{Han}"}, "abc", 1),  # only the service reads it
+        ({"type": "string", "oneOf": [{"pattern": r"\p{Han}"}, {"pattern": r"\d"}]}, "1", 1),
+        ({"type": "string", "oneOf": [{"pattern": r"\p{Han}"}, {"pattern": r"\pN"}]}, "汉", 1),
+        ({"type": "string", "not": {"pattern": r"\p{Han}"}}, "a", 1),
+        ({"oneOf": [{"pattern": r"^\p{L}+$"}, {"pattern": r"^\d+$"}]}, "12", "a1"),
+        ({"patternProperties": {r"^\p{Lu}": {"type": "null"}}}, {"É": None, "é": 1}, {"É": 1}),
+        ({"patternProperties": {r"^\d$": {}}, "additionalProperties": False}, {"1": 1}, {"1\n": 1}),
     ],
 )
 def test_keywords(rules, good, bad):
