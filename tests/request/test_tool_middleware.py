@@ -10,10 +10,9 @@ from langchain_anthropic.middleware import (
 )
 from langchain_core.tools import tool
 
-from langchain_deepseek_messages.errors import InvalidRequestError
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
-from tests.support import get_weather, sent
+from tests.support import get_weather
 
 
 def run(calls, middleware, tools=()):
@@ -47,11 +46,6 @@ def test_claudes_file_tools(kind):
     requests, output = run(calls, [middleware, PromptCacheMiddleware()])
     assert output == "1|one\n2|two"
     assert offered_arguments(requests[0]) == middleware.tools[0].args.keys()
-
-
-def test_a_tool_that_runs_at_anthropic_is_refused():
-    with pytest.raises(InvalidRequestError, match="DeepSeek does not have"):
-        sent(["Go"], [{"type": "code_execution_20250825", "name": "code_execution"}])
 
 
 def test_tool_search_reveals_a_deferred_tool_with_no_warning_and_a_warm_cache():

@@ -134,7 +134,7 @@ def test_schemas_are_made_valid_on_a_copy(schema, properties):
 @pytest.mark.parametrize(
     ("tools", "problem"),
     [
-        ([{"type": "bash_20250124", "name": "bash"}], "bash_20250124"),
+        ([{"type": "computer_20250124", "name": "computer"}], "computer_20250124"),
         ([{"name": ""}], "no name"),
         ([{"name": "a", "parameters": {"type": "array"}}], "object"),
         ([{"name": "a"}, {"name": "a", "description": "Other."}], "two different"),
