@@ -5,10 +5,10 @@
 import tracemalloc
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, trim_messages
 
 from langchain_deepseek_messages import ChatDeepSeekMessages
-from tests.support import b64, image_block
+from tests.support import b64, get_weather, image_block, result
 
 SAMPLES = {
     "English": (
@@ -87,6 +87,24 @@ def test_every_part_of_a_long_text_counts_and_takes_no_memory():
 
     assert estimate == pytest.approx(3000 * sum(tokens for tokens, _ in SAMPLES.values()), rel=0.1)
     assert peak < len(text) / 4
+
+
+def test_all_that_would_be_sent_is_counted():
+    count, text = MODEL.get_num_tokens_from_messages, " word" * 200
+    thinker = AIMessage("Hi", additional_kwargs={"reasoning_content": text})
+    call = AIMessage("", tool_calls=[{"name": "a", "args": {"text": text}, "id": "a"}])
+
+    assert count([thinker]) == count([AIMessage("Hi")]) + 200
+    assert count([SystemMessage(text), "Go"]) == count(["Go"]) + 200
+    assert count(["Go"], tools=[get_weather]) > count(["Go"]) + 250
+    assert count([call, result("a", text)]) > 400
+    assert len(trim_messages(["Go", thinker, "On"], max_tokens=50, token_counter=MODEL)) == 1
+
+
+def test_your_own_tokenizer_counts_the_text():
+    model = ChatDeepSeekMessages(custom_get_token_ids=lambda text: list(text.encode()))
+    count = model.get_num_tokens_from_messages
+    assert model.get_num_tokens("word") == count(["wordword"]) - count(["word"]) == 4
 
 
 @pytest.mark.parametrize(
