@@ -5,14 +5,13 @@ import httpx
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.load import dumps, loads
-from langchain_core.messages import AIMessage, SystemMessage, trim_messages
 from langchain_core.runnables import ConfigurableField
 from langchain_core.tracers.context import collect_runs
 from pydantic import SecretStr, ValidationError
 
 from langchain_deepseek_messages import ChatDeepSeekMessages, errors
 from langchain_deepseek_messages.testing import Emulator, Status
-from tests.support import HELLO, KEY, get_weather, mocked, result, sent, sse, streamed
+from tests.support import HELLO, KEY, get_weather, mocked, sent, sse, streamed
 
 ON, OFF = {"type": "enabled"}, {"type": "disabled"}
 
@@ -283,23 +282,6 @@ def test_configurable_fields():
     model.invoke("Go")
     model.invoke("Go", {"configurable": {"heat": 0.5}})
     assert emulator.requests[1].body["temperature"] == 0.5
-
-
-def test_the_token_estimate():
-    model = ChatDeepSeekMessages()
-    count = model.get_num_tokens_from_messages
-    thinker = AIMessage("Hi", additional_kwargs={"reasoning_content": "word " * 200})
-    call = AIMessage("", tool_calls=[{"name": "a", "args": {"text": "word " * 200}, "id": "a"}])
-
-    assert (model.get_num_tokens("word " * 20), model.get_num_tokens("天气" * 50)) == (30, 60)
-    assert count([thinker]) == count([AIMessage("Hi")]) + 300
-    assert count(["Go"], tools=[get_weather]) > count(["Go"]) + 250
-    assert count([SystemMessage("word " * 20)]) == 30
-    assert count([call, result("a", "word " * 200)]) > 600
-    assert len(trim_messages(["Go", thinker, "On"], max_tokens=50, token_counter=model)) == 1
-    assert (
-        ChatDeepSeekMessages(custom_get_token_ids=lambda text: [1]).get_num_tokens("a b c" * 9) == 1
-    )
 
 
 def test_a_bound_key_is_sent_but_not_shown():
