@@ -56,6 +56,7 @@ def thread(turns=3, edit=None, forget=False, **change):
         ({"forget": True}, "nothing of ours: the cache had expired, or was not built yet"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*defer_loading")
 def test_each_cause_against_the_rendered_prompts(change, cause):
     messages, has_missed = thread(**change)
     *earlier, last = explain_thread(messages)

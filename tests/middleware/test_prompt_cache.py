@@ -91,7 +91,8 @@ def test_the_threads_own_opening_stays_in_every_prompt():
 
 
 def test_a_deferred_tool_stays_hidden_until_it_is_revealed():
-    requests = run(("A", "time"), ("A", "time deferred"), ("A", "weather time"))
+    with pytest.warns(UserWarning, match="defer_loading"):
+        requests = run(("A", "time"), ("A", "time deferred"), ("A", "weather time"))
     assert extensions(requests) == [True, True]
     assert ["get_weather" in request.prompt for request in requests] == [False, False, True]
 
