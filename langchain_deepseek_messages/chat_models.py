@@ -280,7 +280,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         call, clients = self._prepare(messages, stop, kwargs)
-        return drivers.stream(call.stream(), clients)
+        return drivers.stream(call.stream(is_live=self._may_stream(kwargs)), clients)
 
     def _astream(
         self,
@@ -290,7 +290,13 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         call, clients = self._prepare(messages, stop, kwargs)
-        return drivers.astream(call.stream(), clients)
+        return drivers.astream(call.stream(is_live=self._may_stream(kwargs)), clients)
+
+    def _may_stream(self, kwargs: dict[str, Any]) -> bool:
+        """LangChain's events v3 ask for chunks even when streaming is disabled."""
+        if self.disable_streaming == "tool_calling":
+            return not kwargs.get("tools")
+        return not self.disable_streaming
 
     def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]

@@ -9,7 +9,7 @@ from .._flow.steps import Flow
 from .._http.endpoint import Endpoint
 from .._http.failures import translated
 from .._http.requests import HttpRequest
-from .._http.responses import open_response, read_body
+from .._http.responses import Deadline, open_response, read_body
 from ..errors import InvalidResponseError
 from .account import Account
 from .retries import with_retries
@@ -66,7 +66,7 @@ class Api:
         request = HttpRequest(method, url, self.endpoint.headers, self.timeout, payload)
         response = yield from open_response(request, self.endpoint)
         with translated(self.endpoint, self.timeout, response):
-            body = yield from read_body(response, _MAX_ANSWER_BYTES, self.timeout)
+            body = yield from read_body(response, _MAX_ANSWER_BYTES, Deadline(self.timeout))
             try:
                 return shape.model_validate_json(b"{}" if response.status_code == 204 else body)
             except ValidationError as cause:

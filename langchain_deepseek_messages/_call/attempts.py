@@ -112,7 +112,8 @@ class Attempts:
             yield from reader.hand_over()
             raise
         reply.settle()
-        yield from drain(response)
+        if reader.is_stream:
+            yield from drain(response)
 
     def _log(self, reply: ModelReply, failure: DeepSeekError | None, seconds: float) -> None:
         if not logger.isEnabledFor(logging.INFO):

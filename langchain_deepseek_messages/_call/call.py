@@ -37,6 +37,8 @@ class Call:
     """Collects the replies."""
     listener: Listener
     """Is told how the replies that the caller sees grow."""
+    is_live: bool = False
+    """Whether the caller wants an answer's tokens as they come."""
 
     @cached_property
     def resolver(self) -> Resolver:

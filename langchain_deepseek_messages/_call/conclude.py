@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from .._flow.steps import Flow
 from .._request.fingerprint import FINGERPRINT_KEY
+from .._response.events import empty_reply
 from .._response.gaps import warn_of_gaps
 from .._response.parts import ToolCallPart
 from .._response.reply import ModelReply
@@ -29,6 +30,8 @@ def conclude(call: Call, log: Log) -> Flow[None]:
     if failure:
         logger.info("The correction failed with %s, so the reply stays", failure.code)
     _settle(call, log)
+    if call.result.replies[-1].is_empty:
+        raise _described(empty_reply(call.result.replies[-1]), call) from failure
     yield from call.listener.take()
     try:
         _check_outcome(call, log)

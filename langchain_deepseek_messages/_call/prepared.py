@@ -66,8 +66,8 @@ class PreparedCall:
         self._as_blocks = as_blocks or any(map(is_server_tool, conversation.tools))
         self._bill = Bill(config)
 
-    def stream(self) -> Flow[None]:
-        """Yield the reply's chunks as they come."""
+    def stream(self, *, is_live: bool) -> Flow[None]:
+        """Yield the reply's chunks. Unless it `is_live`, they may all come at the end."""
         call = yield from self._connect()
         writer = ChunkWriter(call.result)
         if self.config.response_format:  # its text is known only once the answer is valid
@@ -75,7 +75,7 @@ class PreparedCall:
             for reply in call.result.replies:
                 writer.replay(reply)
         else:
-            yield from self._run(replace(call, listener=writer))
+            yield from self._run(replace(call, listener=writer, is_live=is_live))
         writer.finish()
         yield from writer.take()
 

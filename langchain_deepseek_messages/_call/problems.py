@@ -1,6 +1,5 @@
 """Finds what makes a reply unusable, and words it for the model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
@@ -9,7 +8,7 @@ from .._flow.steps import Flow, Invoke
 from .._request.schemas.stray import stray_key
 from .._response.message import CallResult
 from .._response.parts import ToolCallPart
-from .._response.reply import MALFORMED, ModelReply
+from .._response.reply import MALFORMED, NAMELESS, ModelReply
 from .._structured.answer_check import AnswerCheck, Invalid
 from .._wire.json import Json
 
@@ -17,6 +16,7 @@ _STRAY = "The call's arguments are under a key that the tool does not have."
 _MAX_QUOTED_CHARACTERS = 2000
 _NO_ANSWER = "Your reply had no answer and no tool call outside your thinking. Give it now."
 _MARKUP = "You wrote a tool call as text, so nothing was run. {}"
+_NO_CALL = "You stopped to call a tool, but made no call. {}"
 _ACCEPTED = "This call is accepted, and will run. Do not repeat it."
 
 
@@ -48,8 +48,16 @@ def find_fault(
     """Say why a tool must not run with these arguments. An answer is for its check to judge."""
     if check and name == check.target.name:
         return None
-    schema = next((tool.get("input_schema") for tool in tools if tool["name"] == name), None)
+    schema = _schema_of(tools, name)
     return _STRAY if schema and stray_key(arguments, schema, name) else None
+
+
+def needs_arguments(tools: list[Json], name: str) -> bool:
+    return bool(_schema_of(tools, name).get("required"))
+
+
+def _schema_of(tools: list[Json], name: str) -> Json:
+    return next((tool.get("input_schema", {}) for tool in tools if tool["name"] == name), {})
 
 
 def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
@@ -57,13 +65,11 @@ def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
         call: f"{call.error} You wrote: {call.text[:_MAX_QUOTED_CHARACTERS]}\n"
         "Make the call again, with the tool's own parameters as its arguments."
         for call in reply.calls
-        if call.error in (MALFORMED, _STRAY)
+        if call.error in (MALFORMED, NAMELESS, _STRAY)
     }
 
 
-def find_problem(
-    reply: ModelReply, check: AnswerCheck | None, tools: Sequence[str]
-) -> Flow[ReplyProblem | None]:
+def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProblem | None]:
     if not reply.has_ended_turn:
         return None
     valid = [call for call in reply.calls if call.error is None]
@@ -75,9 +81,11 @@ def find_problem(
         return ReplyProblem("stray arguments", miswritten)
     if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
         return ReplyProblem("malformed arguments", miswritten)
-    if reply.has_leaked_markup:
-        remedy = "Make it again as a real tool call." if tools else "Answer without tools."
+    remedy = "Make it again as a real tool call." if reply.tool_names else "Answer without tools."
+    if reply.has_leaked_markup or reply.ends_in_written_call:
         return ReplyProblem("call markup as text", instruction=_MARKUP.format(remedy))
+    if reply.has_lost_its_call:
+        return ReplyProblem("no call", instruction=_NO_CALL.format(remedy))
     return ReplyProblem("no answer", instruction=_NO_ANSWER) if reply.is_only_thinking else None
 
 

@@ -18,7 +18,7 @@ from ..extensions import ExtendedBody
 from .attempts import Attempts
 from .body import body_fields, serialize
 from .call import Call
-from .problems import find_fault, find_problem
+from .problems import find_fault, find_problem, needs_arguments
 from .request import Answered, Body, Failed, Log, Outcome, Rejected, Request
 
 MAX_REQUEST_BYTES = 48 * 2**20
@@ -51,7 +51,7 @@ def send(call: Call, request: Request, log: Log) -> Flow[Outcome]:
         if isinstance(error, ContextWindowExceededError):
             error.max_tokens = request.max_tokens
         return Failed(request, error) if attempts.has_content else Rejected(request, body, error)
-    problem = yield from find_problem(reply, call.check, request.tool_choice.allowed)
+    problem = yield from find_problem(reply, call.check)
     return Answered(request, body, reply, problem)
 
 
@@ -65,6 +65,7 @@ def resolve_attachments(call: Call, request: Request) -> Flow[dict[Attachment, J
 
 def _write(call: Call, request: Request) -> Flow[Body]:
     fields = body_fields(request, call.config, call.warnings, call.user_id)
+    fields["stream"] |= call.is_live and request.purpose == "answer"
     blocks = yield from resolve_attachments(call, request)
     return serialize(fields, blocks, call.warnings, _turns_of_last_request(call.messages))
 
@@ -91,7 +92,15 @@ def _call_rules(call: Call, request: Request) -> CallRules:
     # With a free choice, a call to an unknown tool is for the agent to answer.
     is_free = choice.mode == "auto" and len(choice.allowed) == len(names)
     allowed = None if is_free else set(map(wire_name, choice.allowed))
-    return CallRules(names, allowed, partial(find_fault, tools, call.check))
+    said = (reply.text for reply in reversed(call.result.replies) if not reply.is_broken)
+    return CallRules(
+        names,
+        allowed,
+        find_fault=partial(find_fault, tools, call.check),
+        needs_arguments=partial(needs_arguments, tools),
+        said_before=next(filter(None, said), ""),
+        may_be_empty=call.config.settings.max_corrections > 0 and not request.feedback,
+    )
 
 
 def _turns_of_last_request(messages: Sequence[BaseMessage]) -> int:

@@ -12,6 +12,7 @@ from .spellings import EFFORT_HOLDERS, HARMLESS, HARMLESS_VALUES, SPELLINGS, UNS
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
 CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS | {"response_format"}
+JSON_MODE = {"type": "json_object"}
 
 CREDENTIALS = ("api_key", "auth_token")
 BOUND_CREDENTIALS = "_bound_credentials"
@@ -43,6 +44,7 @@ def read_arguments(
 ) -> CanonicalArguments:
     """Bring arguments to the `known` names. A value of `None` means unset."""
     values: dict[str, Any] = {}
+    in_body: dict[str, Any] = {}
     ignored: list[str] = []
     if all(value is None for value in given.values()):  # as in most calls
         return CanonicalArguments(values, ignored)
@@ -52,8 +54,12 @@ def read_arguments(
             continue
         if name in known:
             _set_once(values, name, value, spelling)
+        elif (name, value) == ("response_format", JSON_MODE):  # given to the constructor
+            in_body[name] = value
         elif name not in HARMLESS_VALUES or value != HARMLESS_VALUES[name]:
             ignored.append(name)
+    if in_body:
+        values["extra_body"] = {**values.get("extra_body", {}), **in_body}
     _lift_from_extra_body(values, known)
     _lift_from_profile(values)
     return CanonicalArguments(values, ignored + _ignored_options(values))
@@ -128,10 +134,10 @@ def _lift_from_profile(values: dict[str, Any]) -> None:
 
 
 def _ignored_options(values: dict[str, Any]) -> list[str]:
-    """Take out a format that has no schema, and name the options that have no effect."""
+    """Take out a format that asks for nothing, and name the options that have no effect."""
     ignored = []
     match values.get("response_format"):
-        case {"type": "json_object" | "text"}:
+        case {"type": "text"}:
             ignored.append("response_format")
             del values["response_format"]
     match values.get("thinking"):

@@ -10,7 +10,7 @@ from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT
 from .._wire.json import Json, option_of
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog, Currency, Prices
-from .arguments import CREDENTIALS, TOOL_ARGUMENTS, read_arguments
+from .arguments import CREDENTIALS, JSON_MODE, TOOL_ARGUMENTS, read_arguments
 from .fields import names_with
 from .secrets import revealed
 from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
@@ -36,6 +36,8 @@ class CallConfig:
         self.tools = self.arguments.values.get("tools", body.get("tools"))
         self.tool_choice = self.arguments.values.get("tool_choice", body.get("tool_choice"))
         self.response_format = self.arguments.values.get("response_format")
+        if body.get("response_format") == JSON_MODE and self.tool_choice is None:
+            self.response_format = self.response_format or JSON_MODE
 
         self.root = resolve_root(
             settings.base_url or os.environ.get(BASE_URL_VARIABLE) or OFFICIAL_BASE_URL
@@ -147,6 +149,8 @@ def _extra_fields(settings: Settings) -> Json:
     """Return `extra_body`, with DeepSeek's own two extensions laid over it."""
     given = settings.extra_body or {}
     fields = {name: value for name, value in given.items() if name not in TOOL_ARGUMENTS}
+    if fields.get("response_format") == JSON_MODE:
+        del fields["response_format"]
     if settings.title:
         fields["title"] = {"enabled": True}
     elif settings.title is False:

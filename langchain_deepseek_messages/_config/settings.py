@@ -89,13 +89,16 @@ class Settings(BaseModel):
     """How strictly DeepSeek reviews the input and the reply. Unset means its default, `low`."""
 
     timeout: Accepts[float, Timeout] = setting(300.0, "delivery", gt=0, le=86_400)
-    """The longest wait without progress, in seconds. Keep-alives are not progress."""
+    """The longest wait without progress, in seconds. A whole reply must come within it."""
 
     max_retries: Accepts[int, int | None] = setting(2, "delivery", ge=0)
     """How often to repeat a request after a transient failure, until the answer is shown."""
 
     max_concurrent_requests: int | None = setting(None, "delivery", ge=1)
     """A fixed cap on this process's requests in flight. Unset, the limit is learned from 429s."""
+
+    reply_mode: Literal["stream", "whole"] = setting("stream", "delivery")
+    """`whole` asks for one JSON body when nobody watches the tokens, which costs far less CPU."""
 
     warm_prefix: bool = setting(False, "delivery")
     """Of concurrent calls that share a long prefix, two go first so that the rest hit the cache."""
@@ -240,7 +243,9 @@ class Settings(BaseModel):
         level = check.get("level") if isinstance(check, Mapping) else check
         return level.strip().lower() if isinstance(level, str) else level
 
-    @field_validator("system_updates", "history_policy", "tool_mode", "http_backend", mode="before")
+    @field_validator(
+        "system_updates", "history_policy", "tool_mode", "reply_mode", "http_backend", mode="before"
+    )
     @classmethod
     def _ignore_case(cls, word: object) -> object:
         return word.strip().lower() if isinstance(word, str) else word

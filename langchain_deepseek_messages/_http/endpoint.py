@@ -37,7 +37,7 @@ def resolve_root(base_url: str) -> str:
         raise InvalidRequestError(f"base_url must be an HTTP(S) URL, like {OFFICIAL_BASE_URL}.")
     if url.userinfo or "?" in base_url or "#" in base_url:
         raise InvalidRequestError("base_url must have no credentials, query or fragment.")
-    path = url.raw_path.decode().rstrip("/")
+    path = re.sub("/v1/messages$", "/v1", url.raw_path.decode().rstrip("/"))
     root = str(url.copy_with(path=path if path.endswith("/v1") else f"{path}/v1"))
     if url.host == "api.deepseek.com" and path.removesuffix("/v1") != "/anthropic":
         raise InvalidRequestError(

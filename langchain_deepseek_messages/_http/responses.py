@@ -1,5 +1,6 @@
 """Flows that open a response and read it, under size limits and a progress deadline."""
 
+import math
 import time
 from contextlib import suppress
 
@@ -24,9 +25,11 @@ class Deadline:
     then does a read carry a limit of its own, so a healthy stream sets no timers.
     """
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, since: float = math.inf) -> None:
+        now = time.monotonic()
         self._seconds = seconds
-        self._last_progress = time.monotonic()
+        # A slow upload may have used all the time, so a tenth is always left.
+        self._last_progress = max(min(since, now), now - 0.9 * seconds)
 
     def next_read(self, *, progressed: bool) -> Read:
         now = time.monotonic()
@@ -47,14 +50,13 @@ def open_response(request: HttpRequest, endpoint: Endpoint) -> Flow[httpx.Respon
         return response
     body = b""
     with suppress(DeepSeekError), translated(endpoint, request.timeout):  # the status still counts
-        body = yield from read_body(response, MAX_ERROR_BYTES, request.timeout)
+        body = yield from read_body(response, MAX_ERROR_BYTES, Deadline(request.timeout))
     raise classify(response, body, endpoint)
 
 
-def read_body(response: httpx.Response, limit: int, seconds: float) -> Flow[bytes]:
-    """Read a whole body within `seconds`, stopping at `limit` bytes."""
+def read_body(response: httpx.Response, limit: int, deadline: Deadline) -> Flow[bytes]:
+    """Read a whole body by the deadline, stopping at `limit` bytes."""
     check_encoding(response)
-    deadline = Deadline(seconds)
     body = bytearray()
     while len(body) < limit:
         data = yield from deadline.next_read(progressed=False)

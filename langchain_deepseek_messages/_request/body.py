@@ -115,7 +115,8 @@ def build_body(config: CallConfig, user_id: str | None, *, thinking: bool, max_t
         "stop_sequences": settings.stop or None,
         "metadata": {"user_id": user_id} if user_id else None,
     }
-    body = {"model": config.model.name, "max_tokens": max_tokens, "stream": True}
+    stream = settings.reply_mode == "stream"
+    body = {"model": config.model.name, "max_tokens": max_tokens, "stream": stream}
     body |= {name: value for name, value in optional.items() if value is not None}
     for name, value in config.extra_fields.items():
         ours = body.get(name)

@@ -4,9 +4,10 @@ Gateways are untidy about indexes and about opening and closing blocks. Whatever
 meaning is read, and logged.
 """
 
+import json
 import uuid
 
-from .._wire.json import Json, encode, parse_arguments
+from .._wire.json import Json, parse_arguments
 from .._wire.web import RESULT_TYPES
 from .fields import malformed, non_empty, optional, required
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
@@ -144,7 +145,7 @@ class BlockReader:
             return self._open_prose(kind, wire)
         if kind == "tool_use":
             call_id = optional(wire, "id", str) or f"call_{uuid.uuid4().hex[:24]}"
-            call = self._reply.open_call(call_id, non_empty(wire, "name"))
+            call = self._reply.open_call(call_id, optional(wire, "name", str) or "")
             call.arguments = optional(wire, "input", dict) or {}
             return call
         if kind == "server_tool_use":
@@ -177,7 +178,8 @@ class BlockReader:
         if isinstance(block, _UnknownBlock):
             return
         if isinstance(block, ToolCallPart) and not block.pieces and block.arguments:
-            self._reply.append(block, encode(block.arguments).decode())  # it came whole
+            # It came whole. This spaces it as the service does, and keeps an infinity in sight.
+            self._reply.append(block, json.dumps(block.arguments, ensure_ascii=False))
         elif isinstance(block, WebPart) and block.pieces:
             block.wire["input"] = parse_arguments(block.text) or {}
         self._reply.close(block)

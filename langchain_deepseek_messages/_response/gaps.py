@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from .._support.warn import warn
 from ..errors import ReplyWarning
+from .leaks import holds_reasoning
+from .parts import ThinkingPart
 from .reply import ModelReply
 
 
@@ -24,6 +26,9 @@ def _left_out(reply: ModelReply) -> Iterator[str]:
         if call.error and not call.is_abandoned:
             name = call.name[:128]
             yield f"A call to {name!r} is in invalid_tool_calls and will not run. {call.error}"
+    thoughts = (part for part in reply.parts if isinstance(part, ThinkingPart))
+    if holds_reasoning(reply.text) and not any(part.text.strip() for part in thoughts):
+        yield "The reply's text seems to begin with its reasoning, which ends at `</think>`."
     for kind in dict.fromkeys(reply.skipped_types):
         yield f"The reply had a block of the unknown type {kind!r}, which was left out."
 
@@ -33,6 +38,10 @@ def _no_answer(reply: ModelReply, *, tools_are_native: bool, may_hide_calls: boo
         advice = ' If this server does not parse tool calls, try tool_mode="prompt".'
         problem = "The reply has DSML tool-call markup as text, which is never run."
         return problem + advice if tools_are_native else problem
+    if reply.ends_in_written_call:
+        return "The reply ends in a tool call that is written as text, which is never run."
+    if reply.has_lost_its_call:
+        return "The model stopped to call a tool, but the reply has no call."
     if not reply.is_only_thinking:
         return None
     has_thought = any(part.text.strip() for part in reply.parts)

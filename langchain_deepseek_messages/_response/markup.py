@@ -24,7 +24,7 @@ class MarkupFilter:
             return ""
         text = self.take() + text
         tag = None if self._is_quoted else _TAG.search(text)
-        if tag and _ends_in_code("".join(before) + text[: tag.start()]):
+        if tag and ends_in_code("".join(before) + text[: tag.start()]):
             self._is_quoted, tag = True, None  # the reply is about the markup
         self.has_found_markup = tag is not None
         start = tag or (None if self._is_quoted else _START_OF_TAG.search(text))
@@ -38,5 +38,5 @@ class MarkupFilter:
         return text
 
 
-def _ends_in_code(text: str) -> bool:
+def ends_in_code(text: str) -> bool:
     return text.count("```") % 2 == 1 or text.rpartition("\n")[2].count("`") % 2 == 1

@@ -6,14 +6,17 @@ from typing import Literal
 
 from .._support.log import logger
 from .._wire.json import Json, parse_arguments
+from .leaks import ends_in_call
 from .markup import MarkupFilter
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
+from .repeats import RepeatFilter
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})
 _WHOLE_CALLS = frozenset({"end_turn", "tool_use"})
 
 CUT = "The call was cut off before its arguments were complete."
 MALFORMED = "The call's arguments are not a JSON object."
+NAMELESS = "The call names no tool."
 NOT_ALLOWED = "The call is to a tool that was not allowed."
 _REFUSED = "The reply was refused by moderation."
 
@@ -53,7 +56,7 @@ class Listener:
 
 @dataclass(frozen=True)
 class CallRules:
-    """What a request allows of the tool calls in its reply."""
+    """What a request allows of its reply."""
 
     names: Mapping[str, str]
     """The caller's own names for tools, by the name that was sent."""
@@ -61,6 +64,11 @@ class CallRules:
     """The sent names that may be called, or None to leave that to the caller."""
     find_fault: Callable[[str, Json], str | None]
     """Says why a tool must not run with these arguments, if it must not."""
+    needs_arguments: Callable[[str], bool]
+    said_before: str
+    """The text of the reply that this one follows up."""
+    may_be_empty: bool
+    """Whether a reply with no blocks is left for a correction, and not sent for again."""
 
 
 class ModelReply:
@@ -87,7 +95,10 @@ class ModelReply:
         self.listener = listener
         self.first_index = 0
         """The index of its first part. A follow-up continues an earlier reply's."""
-        self._rules = rules
+        self.is_empty = False
+        """Whether the model ended its turn without a single block."""
+        self.rules = rules
+        self._repeats = RepeatFilter(rules.said_before)
         self._flaws: set[str] = set()
         self._markup = MarkupFilter()
         self._filtered: TextPart | None = None
@@ -97,6 +108,10 @@ class ModelReply:
         return [part for part in self.parts if isinstance(part, ToolCallPart)]
 
     @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+    @property
     def has_valid_call(self) -> bool:
         return any(call.error is None for call in self.calls)
 
@@ -104,6 +119,21 @@ class ModelReply:
     def has_leaked_markup(self) -> bool:
         """Whether it wrote a tool call as text, and made no real one."""
         return self._markup.has_found_markup and not self.calls
+
+    @property
+    def ends_in_written_call(self) -> bool:
+        """Whether its text ends in a tool's name and arguments, and it made no real call."""
+        return self.has_ended_turn and not self.calls and ends_in_call(self.text, self.tool_names)
+
+    @property
+    def has_lost_its_call(self) -> bool:
+        """Whether it stopped for a tool call that is not there."""
+        return self.stop_reason == "tool_use" and not (self.calls or self.skipped_types)
+
+    @property
+    def tool_names(self) -> Collection[str]:
+        """The sent names of the tools that it may call."""
+        return self.rules.names if self.rules.allowed is None else self.rules.allowed
 
     @property
     def is_only_thinking(self) -> bool:
@@ -145,20 +175,23 @@ class ModelReply:
 
     def open_call(self, call_id: str, name: str) -> ToolCallPart:
         self.release_text()
-        call = ToolCallPart(self._next_index, id=call_id, name=self._rules.names.get(name, name))
-        if self._rules.allowed is not None and name not in self._rules.allowed:
+        call = ToolCallPart(self._next_index, id=call_id, name=self.rules.names.get(name, name))
+        if not name.strip():
+            call.error = NAMELESS
+        elif self.rules.allowed is not None and name not in self.rules.allowed:
             call.error = NOT_ALLOWED
         self.parts.append(call)
         self.listener.opened(call)
         return call
 
     def append(self, part: Part, text: str) -> None:
+        if self._repeats.unrepeated and type(part) is TextPart:
+            text = self._repeats.feed(text)
         if type(part) is TextPart and ("<" in text or self._markup.held):
             self._filtered, text = part, self._markup.feed(text, part.pieces)
-            if not text:
-                return
-        part.pieces.append(text)
-        self.listener.grew(part, text)
+        if text:
+            part.pieces.append(text)
+            self.listener.grew(part, text)
 
     def release_text(self) -> None:
         """Show the text that was held back, now that nothing will take its place."""
@@ -170,6 +203,13 @@ class ModelReply:
         if not (isinstance(part, ToolCallPart) or self._markup.has_found_markup):
             self.release_text()
         self.listener.closed(part)
+
+    def distrust_whole_calls(self) -> None:
+        """A message that came whole has an empty input in place of one that was cut or broken."""
+        for call in self.calls:
+            may_be_cut = call is self.parts[-1] and self.stop_reason not in _WHOLE_CALLS
+            if may_be_cut or (not call.arguments and self.rules.needs_arguments(call.name)):
+                call.error = call.error or (CUT if may_be_cut else MALFORMED)
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
@@ -191,6 +231,6 @@ class ModelReply:
             call.error = call.error or (MALFORMED if ended_well else CUT)
         else:
             call.arguments = arguments
-            call.error = call.error or self._rules.find_fault(call.name, arguments)
+            call.error = call.error or self.rules.find_fault(call.name, arguments)
         if self.stop_reason == "refusal":  # which can come after the whole answer
             call.error = _REFUSED

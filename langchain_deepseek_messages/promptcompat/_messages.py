@@ -72,7 +72,7 @@ class PromptReply(ModelReply):
 
     def __init__(self, listener: Listener, rules: CallRules) -> None:
         super().__init__(listener, rules)
-        self._parser = ReplyParser(rules.names if rules.allowed is None else rules.allowed)
+        self._parser = ReplyParser(self.tool_names)
         self._raw_text = TextPart(-1)
         self._current: Part | None = None
 

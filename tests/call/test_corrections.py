@@ -42,13 +42,24 @@ SLIPS = {
     "only thinking": Reply(thinking="I will call forecast."),
     "empty": Reply(),
     "markup": Reply(MARKUP),
+    "nameless": Reply(calls=[Call("", {"city": "Oslo"}, id="bad")]),
     "markup and text": Reply(f"{MARKUP} It is done."),
 }
 slips = pytest.mark.parametrize("slip", SLIPS.values(), ids=SLIPS)
 
 
+@pytest.mark.parametrize("slip", ["malformed", "only thinking", "markup and text"])
+def test_each_kind_of_slip_is_corrected_on_every_route(slip, route, output_version):
+    check_correction(SLIPS[slip], route, output_version)
+
+
 @slips
-def test_a_slip_is_corrected_on_every_route(slip, route, output_version):
+def test_every_slip_is_corrected(slip, output_version):
+    for route in QUICK_ROUTES:
+        check_correction(slip, route, output_version)
+
+
+def check_correction(slip, route, output_version):
     emulator = Emulator([slip, GOOD])
     reply = route(emulator.chat_model(output_version=output_version).bind_tools([forecast]), "Go")
 

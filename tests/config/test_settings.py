@@ -85,7 +85,7 @@ def test_the_call_beats_the_constructor():
         ({"temprature": 1}, "spelling"),
         ({"seed": 1}, "seed"),
         ({"model_kwargs": {"frequency_penalty": 1}}, "frequency_penalty"),
-        ({"response_format": {"type": "json_object"}}, "with_structured_output"),
+        ({"response_format": {"type": "text"}}, "with_structured_output"),
         ({"parallel_tool_calls": False}, "parallel"),
         ({"openai_proxy": "http://127.0.0.1:9"}, "http_client"),
         ({"thinking": {"type": "enabled", "budget_tokens": 99}}, "reasoning_effort"),

@@ -128,7 +128,7 @@ def test_server_tools_are_refused():
 @pytest.mark.parametrize("route", QUICK_ROUTES)
 def test_a_call_drafted_in_reasoning_that_the_template_opened_does_not_run(route):
     events = [start(), *text(0, f"Maybe {CALL} or not.</think>", f"So:\n{CALL}"), *end()]
-    with pytest.warns(ReplyWarning, match="drafted"):
+    with pytest.warns(ReplyWarning, match="drafted"), pytest.warns(ReplyWarning, match="think"):
         reply = route(replaying(events, tool_mode="prompt").bind_tools([get_weather]), "Go")
     assert (len(reply.invalid_tool_calls), len(reply.tool_calls)) == (1, 1)
 

@@ -44,7 +44,7 @@ TEXT_OPENS = text(0)[0]
         [start(), TEXT_OPENS, *end()],
         [start(), *text(0, "x"), end()[1]],
         [start(), end()[0], *text(0, "x")],
-        [start(), *tool_use(0, "a", name=""), *end()],
+        [start(), *tool_use(0, "a", name=5), *end()],
         [start(output_tokens="5")],
         [start(server_tool_use=5)],
         [start(), [1]],
@@ -154,8 +154,9 @@ def test_a_body_that_is_no_stream(body, code):
     ],
 )
 def test_finish_fields(reason, normalized):
+    said = tool_use(0, "a", "{}") if reason == "tool_use" else text(0, "x")
     for route in QUICK_ROUTES:
-        metadata = route(replaying([start(), *text(0, "x"), *end(reason)]), "Go").response_metadata
+        metadata = route(replaying([start(), *said, *end(reason)]), "Go").response_metadata
         assert metadata["stop_reason"] == metadata["finish_reason"] == reason
         assert metadata["normalized_finish_reason"] == normalized
         assert metadata["finish_state"] == "complete"

@@ -252,7 +252,8 @@ def test_overflow_in_other_words(message, limit, input_tokens, status):
     [("end_turn", "stop"), ("max_tokens", "length"), ("tool_use", "tool_calls")],
 )
 def test_generation_info_has_openais_finish_reason(reason, openai, streaming):
-    model = replaying([start(), *text(0, "x"), *end(reason)], streaming=streaming)
+    said = tool_use(0, "a", "{}") if reason == "tool_use" else text(0, "x")
+    model = replaying([start(), *said, *end(reason)], streaming=streaming)
     (generation,) = model.generate([[HumanMessage("Go")]]).generations[0]
     assert generation.generation_info["finish_reason"] == openai
     assert generation.message.response_metadata["finish_reason"] == reason
