@@ -1,15 +1,14 @@
-"""The emulator itself: routes, the script, and the prompt cache."""
+"""The emulator itself: its routes and its script."""
 
 import json
 import re
 import threading
 import uuid
-from bisect import bisect_left, insort
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
@@ -17,6 +16,7 @@ from .._http.endpoint import OFFICIAL_BASE_URL
 from .._wire.json import Json
 from ..chat_models import ChatDeepSeekMessages
 from ._account import account_response
+from ._cache import AnyPrefixCache, DocumentedCache
 from ._events import generate
 from ._extras import add_extras, as_one_message
 from ._files import FilesRoutes, FileStore
@@ -60,6 +60,10 @@ class Emulator:
             `auto`. True forces a call, and refuses it while thinking.
         context_window: In tokens, which here are four characters each.
         concurrency_limit: The most requests at once. One more gets DeepSeek's 429.
+        cache: `"any_prefix"` hits on all that a prompt shares with an earlier one, which is more
+            than the service does. `"documented"` follows DeepSeek's guide: use it to judge costs.
+        cache_build_seconds: How long after a request has ended the documented cache can first
+            hit on it, by `time.monotonic`.
 
     Attributes:
         requests: Every Messages request so far.
@@ -76,7 +80,13 @@ class Emulator:
         any_forces_call: bool = False,
         context_window: int = 1_048_576,
         concurrency_limit: int | None = None,
+        cache: Literal["any_prefix", "documented"] = "any_prefix",
+        cache_build_seconds: float = 0,
     ) -> None:
+        if cache not in ("any_prefix", "documented"):
+            raise ValueError('cache must be "any_prefix" or "documented".')
+        if cache_build_seconds and cache != "documented":
+            raise ValueError('cache_build_seconds needs cache="documented".')
         self.requests: list[Request] = []
         self.files = FileStore()
         self.concurrency_limit = concurrency_limit
@@ -90,8 +100,12 @@ class Emulator:
         self._any_forces_call = any_forces_call
         self._context_window = context_window
         self._files = FilesRoutes(self.files)
-        self._seen: dict[object, list[str]] = {}  # sorted, by model and user
-        self._lock = threading.Lock()
+        self._caches: dict[object, AnyPrefixCache | DocumentedCache] = defaultdict(
+            partial(DocumentedCache, cache_build_seconds)
+            if cache == "documented"
+            else AnyPrefixCache
+        )
+        self._lock = threading.RLock()  # the collector may end an abandoned response at any point
         self._key = f"emulated-{uuid.uuid4().hex}"  # so that two emulators share no uploads
 
     @property
@@ -160,15 +174,27 @@ class Emulator:
     def _answer(self, request: Request, content: bytes, *, beta: bool) -> Outgoing:
         verdict = judge(content, self._files, files_beta=beta, context_window=self._context_window)
         self._annotate(request, verdict)
+        user_id = (request.body.get("metadata") or {}).get("user_id")
+        with self._lock:
+            cache = self._caches[verdict.is_pro, user_id]
+            request.cached_characters = cache.cached_characters(request.prompt)
         line = self._responder(request)
         if isinstance(line, Status):
             return error_response(line)
         reply = as_reply(line)
         limit = line.characters if isinstance(line, OutputLimit) else None
         events, output = generate(reply, request, verdict, limit)
-        with self._lock:
-            insort(self._prompts(request, verdict), request.prompt + output)
-        return _deliver(add_extras(events, reply, request), line, stream=verdict.request.stream)
+        outgoing = _deliver(add_extras(events, reply, request), line, stream=verdict.request.stream)
+
+        def store() -> None:
+            with self._lock:
+                cache.store(request.prompt, output)
+
+        if isinstance(cache, DocumentedCache):
+            outgoing.endings.append(store)
+        else:
+            store()
+        return outgoing
 
     def _next_line(self, request: Request) -> Line:
         with self._lock:
@@ -186,20 +212,6 @@ class Emulator:
                 raise RejectedError("Thinking mode does not support this tool_choice")
             request.forced = not request.thinking
         request.prompt = verdict.prompt
-        with self._lock:  # in sorted order, the longest shared prefix is with a neighbour
-            earlier = self._prompts(request, verdict)
-            place = bisect_left(earlier, request.prompt)
-            neighbours = earlier[max(place - 1, 0) : place + 1]
-        shared = (_shared_length(other, request.prompt) for other in neighbours)
-        request.cached_characters = max(shared, default=0)
-
-    def _prompts(self, request: Request, verdict: Verdict) -> list[str]:
-        user_id = (request.body.get("metadata") or {}).get("user_id")
-        return self._seen.setdefault((verdict.is_pro, user_id), [])
-
-
-def _shared_length(one: str, other: str) -> int:
-    return bisect_left(range(len(one)), True, key=lambda end: not other.startswith(one[: end + 1]))
 
 
 def _deliver(events: list[Json], line: Line, *, stream: bool) -> Outgoing:

@@ -138,7 +138,7 @@ class Request:
     prompt: str = ""
     """What the model would read, as DeepSeek's code renders it. Empty if it was rejected."""
     cached_characters: int = 0
-    """How much of the prompt's start an earlier prompt, or its output, had too."""
+    """How much of the prompt's start the cache held."""
     thinking: bool = False
     forced: bool = False
     """Whether the service would make the model call a tool."""

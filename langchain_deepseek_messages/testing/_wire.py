@@ -27,8 +27,13 @@ class Outgoing:
     status: int
     actions: list[Action]
     headers: dict[str, str] = field(default_factory=dict)
-    on_end: Callable[[], object] = lambda: None
-    """Frees the request's slot. It may be called more than once."""
+    endings: list[Callable[[], object]] = field(default_factory=list)
+    """What to do once the response has ended, such as freeing its slot."""
+
+    def on_end(self) -> None:
+        endings, self.endings = self.endings, []
+        for ending in endings:
+            ending()
 
     def play(self) -> Generator[Action, None, None]:
         """Yield the actions. The slot is free by the time that the client can tell."""
@@ -64,7 +69,7 @@ class Slots:
         except BaseException:
             self._taken.discard(token)
             raise
-        outgoing.on_end = lambda: self._taken.discard(token)
+        outgoing.endings.append(lambda: self._taken.discard(token))
         return outgoing
 
 
