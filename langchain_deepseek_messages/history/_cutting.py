@@ -1,0 +1,70 @@
+"""Cuts the middle out of messages that are too large to keep."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from .._request.content import TEXT_TYPES, blocks_of
+from .._request.media import MEDIA_TYPES, is_record
+from .._request.roles import standardize
+from .._support.warn import warn
+from .._wire.blocks import text_block
+from .._wire.json import Json, encode
+from ..errors import HistoryWarning
+from ._rounds import Round
+
+Counter = Callable[[list[BaseMessage]], int]
+
+_MIN_CHARACTERS = 200  # a shorter text would gain little over the note
+
+
+def cuts_to_fit(round: Round, tokens: int, count: Counter) -> dict[int, int]:
+    """Return the characters to keep of each long tool result, by its place in the round.
+
+    The round may still be too large, as its other messages are left alone.
+    """
+    lengths = {
+        place: len(_text(message))
+        for place, message in enumerate(round)
+        if standardize(message, 0)[0] == "tool"
+    }
+    characters = max(lengths.values(), default=0)
+    cuts: dict[int, int] = {}
+    while characters > _MIN_CHARACTERS and (size := count(with_cuts(round, cuts))) > tokens:
+        characters = max(int(characters * min(tokens / size, 0.9)), _MIN_CHARACTERS)
+        too_long = characters + _MIN_CHARACTERS
+        cuts = {place: characters for place, length in lengths.items() if length > too_long}
+    return cuts
+
+
+def with_cuts(round: Round, cuts: dict[int, int]) -> Round:
+    return [cut(each, cuts[place]) if place in cuts else each for place, each in enumerate(round)]
+
+
+def cut(message: BaseMessage, characters: int) -> BaseMessage:
+    """Keep this much of a message's text, four fifths of it from the start, and its media."""
+    text, end = _text(message), characters // 5
+    if len(text) <= characters:
+        return message
+    note = f"[{len(text) - characters:,} characters are left out here: the text was too long.]"
+    kept = f"{text[: characters - end]}\n\n{note}\n\n{text[len(text) - end :]}"
+    media = [block for kind, block in blocks_of(message.content) if _is_media(kind, block)]
+    content: Any = [text_block(kept), *media] if media else kept
+    return message.model_copy(update={"content": content})
+
+
+def warn_of_cut() -> None:
+    warn("A message is too large to keep, so its middle is left out.", HistoryWarning)
+
+
+def _text(message: BaseMessage) -> str:
+    return "\n".join(
+        str(block.get("text")) if kind in TEXT_TYPES else encode(block).decode()
+        for kind, block in blocks_of(message.content)
+        if not _is_media(kind, block)
+    )
+
+
+def _is_media(kind: str, block: Json) -> bool:
+    return kind in MEDIA_TYPES and not is_record(block)
