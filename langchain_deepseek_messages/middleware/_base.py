@@ -1,7 +1,8 @@
 """Lets a middleware write its logic once, for sync and async agents."""
 
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any
+from contextlib import closing
+from typing import Any, TypeVar
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -11,9 +12,14 @@ from langchain.agents.middleware.types import (
     ModelResponse,
 )
 
+_Call = TypeVar("_Call")
+_Outcome = TypeVar("_Outcome")
+_Result = TypeVar("_Result")
+
 Response = ModelResponse[Any] | ExtendedModelResponse[Any]
-ModelCalls = Generator[ModelRequest[Any], ModelResponse[Any], Response]
+Requests = Generator[ModelRequest[Any], ModelResponse[Any], _Result]
 """Yields each request to make, and gets back its response or its exception."""
+ModelCalls = Requests[Response]
 
 
 class ModelCallMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
@@ -23,33 +29,44 @@ class ModelCallMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Response:
-        calls = self._call_model(request)
-        try:
-            request = next(calls)
-            while True:
-                try:
-                    response = handler(request)
-                except Exception as error:
-                    request = calls.throw(error)
-                else:
-                    request = calls.send(response)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+        return drive(self._call_model(request), handler)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> Response:
-        calls = self._call_model(request)
+        return await adrive(self._call_model(request), handler)
+
+
+def drive(calls: Generator[_Call, _Outcome, _Result], make: Callable[[_Call], _Outcome]) -> _Result:
+    """Make each call that a generator yields, and return what it returns."""
+    with closing(calls):
         try:
-            request = next(calls)
+            call = next(calls)
             while True:
                 try:
-                    response = await handler(request)
+                    outcome = make(call)
                 except Exception as error:
-                    request = calls.throw(error)
+                    call = calls.throw(error)
                 else:
-                    request = calls.send(response)
+                    call = calls.send(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+
+async def adrive(
+    calls: Generator[_Call, _Outcome, _Result], make: Callable[[_Call], Awaitable[_Outcome]]
+) -> _Result:
+    with closing(calls):
+        try:
+            call = next(calls)
+            while True:
+                try:
+                    outcome = await make(call)
+                except Exception as error:
+                    call = calls.throw(error)
+                else:
+                    call = calls.send(outcome)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]

@@ -11,7 +11,9 @@ from .._config.call_config import CallConfig
 from .._request.content import blocks_of
 from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
 from .._wire.blocks import text_block
+from ..history._updates import superseding
 from ._ledger import Entry, Ledger, read_ledger, write_ledger
+from ._summary_request import is_summary_request
 
 _FREE_CHARACTERS = 4096  # of prompts: too few to be worth a cache miss
 
@@ -30,10 +32,7 @@ class CachePlan:
     def has_superseded_prompts(self) -> bool:
         return any(entry["prompt"] is not None for entry in self.entries[1:])
 
-    def ledger_after(self, result: Sequence[BaseMessage]) -> Ledger | None:
-        reply_id = next((message.id for message in result if isinstance(message, AIMessage)), None)
-        if reply_id is None:
-            return None
+    def ledger_after(self, reply_id: str) -> Ledger:
         entries: list[Entry] = [
             {**entry, "reply_id": entry["reply_id"] or reply_id} for entry in self.entries
         ]
@@ -53,9 +52,14 @@ def plan_request(
         return None
     prompt = system_text(system.content, 0) if system else ""
     entries = read_ledger(stored, config.model.name, prompt)
-    if not _still_apply(entries, messages, tools):
+    present = {message.id for message in messages}
+    # A summary is asked for under the prompt and tools that the cache holds, so nothing changes.
+    is_replay = is_summary_request(messages)
+    if is_replay:
+        entries = list(takewhile(lambda entry: entry["reply_id"] in present, entries))
+    if not _still_apply(entries, present, tools):
         entries = []
-    change = _change(entries, prompt, tools)
+    change = None if is_replay and entries else _change(entries, prompt, tools)
     baseline, *updates = [*entries, change] if change else entries
     # A miss costs the history once. Superseded prompts cost room, in every request and checkpoint.
     budget = max(_FREE_CHARACTERS, sum(map(_characters, messages)))
@@ -74,11 +78,8 @@ def plan_request(
     )
 
 
-def _still_apply(
-    entries: list[Entry], messages: Sequence[BaseMessage], tools: Mapping[str, Any]
-) -> bool:
+def _still_apply(entries: list[Entry], present: set[str | None], tools: Mapping[str, Any]) -> bool:
     """Say whether summarization has kept the entries' replies, and none of their tools is gone."""
-    present = {message.id for message in messages}
     return all(
         entry["reply_id"] in present and all(name in tools for name in entry["tools"])
         for entry in entries
@@ -98,9 +99,11 @@ def _characters(message: BaseMessage) -> int:
 def _change(entries: list[Entry], prompt: str, tools: Mapping[str, Any]) -> Entry | None:
     prompts = [entry["prompt"] for entry in entries if entry["prompt"] is not None]
     known = {name for entry in entries for name in entry["tools"]}
+    # The ledger has each update as it was sent, so saved threads keep their bytes and their cache.
+    worded = superseding(prompt) if prompts and prompt else prompt
     change: Entry = {
         "reply_id": "",
-        "prompt": None if prompts and prompts[-1] == prompt else prompt,
+        "prompt": None if prompts and prompts[-1] in (prompt, worded) else worded,
         "tools": [name for name in tools if name not in known],
     }
     return change if change["prompt"] is not None or change["tools"] else None

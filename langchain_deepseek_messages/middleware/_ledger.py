@@ -14,7 +14,7 @@ class Entry(TypedDict):
     """The baseline, or one change to it."""
 
     reply_id: str  # the first reply that saw it; the entry goes just before that message
-    prompt: str | None  # the whole prompt, or None if it did not change
+    prompt: str | None  # the whole prompt as it was sent, or None if it did not change
     tools: list[str]  # the tools that it adds
 
 

@@ -1,10 +1,19 @@
 import asyncio
+import json
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, permutations
+from pathlib import Path
 
 import pytest
+from deepagents import create_deep_agent
+from deepagents.backends import FilesystemBackend
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, SummarizationMiddleware
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    SummarizationMiddleware,
+    dynamic_prompt,
+    wrap_model_call,
+)
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -15,6 +24,7 @@ from langchain_deepseek_messages.testing import Emulator, Status
 from tests.support import THREAD, get_time, get_weather
 
 DEFERRED = {"defer_loading": True}
+NOTICE = "The earlier system instructions no longer apply. These replace them.\n\n"
 
 
 class Setup(AgentMiddleware):
@@ -74,9 +84,9 @@ def test_changes_go_out_inside_the_history(is_async):
     assert all(extensions(requests))
     assert body["system"] == "A"
     assert [block.get("text") or block["tool"]["name"] for block in updates] == [
-        "B",
+        NOTICE + "B",
         "get_weather",
-        "A",
+        NOTICE + "A",
     ]
 
 
@@ -84,10 +94,15 @@ def test_it_sees_through_a_binding():
     assert extensions(run(("A", "time"), ("B", "time"), bound={"temperature": 0})) == [True]
 
 
+def test_it_follows_a_binding_to_a_model_that_takes_no_updates():
+    requests = run(("A", ""), ("B", ""), bound={"model": "deepseek-v4-pro"})
+    assert [request.body["system"] for request in requests] == ["A", "B"]
+
+
 def test_the_threads_own_opening_stays_in_every_prompt():
     requests = run(("A", "time"), ("B", "time"), first=[SystemMessage("Own"), "Go"])
     assert extensions(requests) == [True]
-    assert requests[1].body["messages"][-1]["content"][0]["text"] == "B\n\nOwn"
+    assert requests[1].body["messages"][-1]["content"][0]["text"] == NOTICE + "B\n\nOwn"
 
 
 def test_a_deferred_tool_stays_hidden_until_it_is_revealed():
@@ -119,7 +134,6 @@ def test_it_recovers_after_summarization():
     "options",
     [
         {"model": "deepseek-v4-pro"},
-        {"bound": {"model": "deepseek-v4-pro"}},
         {"base_url": "http://127.0.0.1"},
         {"first": ["Go", SystemMessage("Note")], "system_updates": "append"},
     ],
@@ -199,3 +213,98 @@ def test_behind_with_fallbacks_only_our_model_gets_the_updates():
     thread_with(ours.chat_model().with_fallbacks([fallback]), "ABC")
     assert extensions(ours.requests) == [True, True]
     assert other.requests[0].body["system"] == "C"
+
+
+def newest_prompt(request):
+    updates = [turn["content"] for turn in request.body["messages"] if turn["role"] == "system"]
+    texts = [block["text"] for content in updates for block in content if "text" in block]
+    return texts[-1].removeprefix(NOTICE) if texts else request.body["system"]
+
+
+@dynamic_prompt
+def counting(request):
+    return f"{request.system_prompt} There are {len(request.messages)} messages."
+
+
+@wrap_model_call
+def remembering(request, handler):
+    system = SystemMessage(f"{request.system_prompt} Remember the milk.")
+    return handler(request.override(system_message=system))
+
+
+@wrap_model_call
+def prepending(request, handler):
+    return handler(request.override(messages=[SystemMessage("Be kind."), *request.messages]))
+
+
+def three_turns(create, middleware, **options):
+    emulator = Emulator(lambda request: "OK")
+    agent = create(
+        emulator.chat_model(),
+        [get_time],
+        middleware=middleware,
+        checkpointer=InMemorySaver(),
+        **options,
+    )
+    for _ in range(3):
+        agent.invoke({"messages": "Go on. " * 2000}, THREAD)
+    return emulator.requests
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_in_any_order_the_newest_prompt_is_what_the_model_would_have_seen(place):
+    for others in permutations([counting, remembering, prepending]):
+        middleware = [*others[:place], PromptCacheMiddleware(), *others[place:]]
+        with_it = three_turns(create_agent, middleware, system_prompt="A.")
+        without = three_turns(create_agent, others, system_prompt="A.")
+        assert list(map(newest_prompt, with_it)) == [each.body["system"] for each in without]
+        assert all(extensions(with_it))
+
+
+def test_a_deep_agents_skills_and_memory_are_in_every_update(tmp_path):
+    (tmp_path / "AGENTS.md").write_text("Remember the milk.")
+    (tmp_path / "skills/knots").mkdir(parents=True)
+    (tmp_path / "skills/knots/SKILL.md").write_text("---\nname: knots\ndescription: Ties.\n---\n")
+    backend = FilesystemBackend(tmp_path, virtual_mode=True)
+    options = {"backend": backend, "skills": ["/skills/"], "memory": ["/AGENTS.md"]}
+    with_it = three_turns(create_deep_agent, [counting, PromptCacheMiddleware()], **options)
+    for part in "Remember the milk.", "knots", "There are 5 messages.":
+        assert part in newest_prompt(with_it[-1])
+    assert all(extensions(with_it))
+
+
+def test_a_model_that_later_middleware_swaps_in_gets_the_plain_request():
+    other = Emulator(lambda request: "OK")
+
+    @wrap_model_call
+    def swapping(request, handler):
+        is_last = len(request.messages) == 5
+        return handler(request.override(model=other.chat_model()) if is_last else request)
+
+    three_turns(create_agent, [counting, PromptCacheMiddleware(), swapping], system_prompt="A.")
+    assert other.requests[0].body["system"] == "A. There are 5 messages."
+
+
+def test_a_users_own_update_goes_as_written():
+    requests = run(("A", "time"), first=["Go", SystemMessage("Mine")], system_updates="replace")
+    assert requests[0].body["messages"][-1]["content"][0]["text"] == "Mine"
+
+
+@pytest.mark.parametrize(("name", "prompt"), [("texts", "B"), ("digest", "A" * 4200)], ids=len)
+def test_a_ledger_of_version_2_still_gives_the_same_request(name, prompt):
+    """Commit d033f38 wrote the file, with the next request that it sent, less the replies."""
+    stored = json.loads((Path(__file__).parent / "stored/ledger_2.json").read_text())[name]
+    emulator = Emulator(["OK"])
+    middleware = [Setup(prompt, "weather time"), PromptCacheMiddleware()]
+    agent = create_agent(
+        emulator.chat_model(),
+        [get_weather, get_time],
+        middleware=middleware,
+        checkpointer=InMemorySaver(),
+    )
+    state = {"messages": stored["messages"], "deepseek_prompt_cache": stored["ledger"]}
+    agent.update_state(THREAD, state, as_node="model")
+    agent.invoke({"messages": "On"}, THREAD)
+    body = emulator.requests[0].body
+    turns = [turn if turn["role"] != "assistant" else None for turn in body["messages"]]
+    assert (turns, body["tools"]) == (stored["next_turns"], stored["next_tools"])

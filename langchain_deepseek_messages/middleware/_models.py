@@ -1,0 +1,94 @@
+"""Looks through an agent's model to its settings, and steps in at the moment it is called."""
+
+from collections.abc import Callable, Generator, Mapping
+from typing import Any
+
+from langchain.agents.middleware.types import ModelRequest
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBinding,
+    RunnableConfig,
+    RunnableWithFallbacks,
+)
+
+from .._config.call_config import CallConfig
+from ..chat_models import ChatDeepSeekMessages
+from ._base import adrive, drive
+
+Model = Runnable[Any, AIMessage]
+Invocations = Generator[tuple[Model, list[BaseMessage]], AIMessage, AIMessage]
+"""Yields each model to invoke, with its input, and gets back the reply or the exception."""
+Hook = Callable[[Model, SystemMessage | None, list[BaseMessage]], Invocations]
+"""Gets the bound model, the agent's system prompt and the history, as they would be sent."""
+
+
+def config_of(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:
+    """Return the settings of this package's model, bound or not, or None for any other."""
+    if isinstance(model, RunnableBinding):  # from `bind` or `with_config`
+        return config_of(model.bound, {**model.kwargs, **arguments})
+    return CallConfig(model, arguments) if isinstance(model, ChatDeepSeekMessages) else None
+
+
+def first_choice(model: Any) -> Any:
+    return model.runnable if isinstance(model, RunnableWithFallbacks) else model
+
+
+def intercept(request: ModelRequest[Any], hook: Hook) -> ModelRequest[Any]:
+    """Run a hook after all other middleware, wherever in the list the caller is.
+
+    deepagents puts middleware of its own behind the user's, so only the model sees the request
+    that is really sent. Middleware that swaps the model takes the hook away with it.
+    """
+
+    def split(model: Model, messages: list[BaseMessage]) -> Invocations:
+        match messages:
+            case [SystemMessage() as system, *history] if [system] != request.messages[:1]:
+                return hook(model, system, history)
+        return hook(model, None, messages)
+
+    model: Any = _Intercepted(request.model, split)
+    return request.override(model=model)
+
+
+def with_prompt(system: SystemMessage | None, history: list[BaseMessage]) -> list[BaseMessage]:
+    return [system, *history] if system else history
+
+
+class _Intercepted:
+    """Passes for the model, even to `isinstance`, and routes its invocations through a hook."""
+
+    __slots__ = ("_hook", "_model")
+
+    def __init__(self, model: Any, hook: Callable[[Model, list[BaseMessage]], Invocations]) -> None:
+        self._model = model
+        self._hook = hook
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _OWN_NAMES:
+            return super().__getattribute__(name)
+        found = getattr(self._model, name)
+        if name in ("bind", "bind_tools", "with_config"):
+            return lambda *args, **kwargs: _Intercepted(found(*args, **kwargs), self._hook)
+        return found
+
+    def __or__(self, other: Any) -> Any:
+        return self._model | other
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        calls = self._invocations(input)
+        return drive(calls, lambda call: call[0].invoke(call[1], config, **kwargs))
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        calls = self._invocations(input)
+        return await adrive(calls, lambda call: call[0].ainvoke(call[1], config, **kwargs))
+
+    def _invocations(self, input: Any) -> Invocations:
+        if isinstance(input, list) and all(isinstance(item, BaseMessage) for item in input):
+            return (yield from self._hook(self._model, input))
+        return (yield self._model, input)  # not the agent's call, but some middleware's own
+
+
+_OWN_NAMES = frozenset({"_hook", "_model", "_invocations", "invoke", "ainvoke"})
