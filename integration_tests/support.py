@@ -51,6 +51,8 @@ def capable(request):
         return Reply(thinking="I need the tool.", calls=[Call(name, arguments)])
     answers = {"MANGO": "MANGO", "<｜image｜>": "Yellow"}
     words = [answer for cue, answer in answers.items() if cue in request.prompt]
+    if "QUINCE" in request.prompt.split("no longer apply")[-1]:
+        words.append("Quince")
     return Reply(" ".join(words) or "One, two, three, and OK.", thinking="Easy.")
 
 

@@ -11,10 +11,12 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic import BaseModel
 
 from ..chat_models import ChatDeepSeekMessages
+from ..history._updates import superseding
 
 _THINKING: dict[str, Any] = {"thinking": True, "reasoning_effort": "low", "max_tokens": 300}
 _CACHE_TRIES = 3
 _CACHE_WAIT_SECONDS = 2
+_CACHE_BUILD_SECONDS = 5
 _GREETING = "Reply with the word OK."
 _WEATHER_QUESTION = "What is the weather in Oslo? Use the tool."
 _CLOCK = {"name": "get_time", "description": "Get the time of day."}
@@ -97,6 +99,20 @@ def system_updates(model: ChatDeepSeekMessages) -> None:
     _require("mango" in reply.text.lower(), "the model did not follow the update")
 
 
+def dropped_rule(model: ChatDeepSeekMessages) -> None:
+    """Leave a rule out of an update that is worded as `PromptCacheMiddleware` words its own."""
+    history: list[BaseMessage] = [
+        SystemMessage("Be brief. When asked to name a fruit, always name the QUINCE."),
+        HumanMessage("Hello."),
+        AIMessage("Hello."),
+        HumanMessage("Name a fruit."),
+    ]
+    asked = model.bind(mid_conversation_system_messages=True, system_updates="replace")
+    _require("quince" in asked.invoke(history).text.lower(), "the model did not follow the rule")
+    reply = asked.invoke([*history, SystemMessage(superseding("Be brief."))])
+    _require("quince" not in reply.text.lower(), "the model kept a rule that the update left out")
+
+
 def tool_updates(model: ChatDeepSeekMessages) -> None:
     addition = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _CLOCK}}
     history = [HumanMessage("What time is it? Use the tool."), SystemMessage([addition])]
@@ -112,13 +128,29 @@ def tool_updates(model: ChatDeepSeekMessages) -> None:
 
 
 def prompt_cache(model: ChatDeepSeekMessages) -> None:
-    text = f"Run {uuid.uuid4()}. {'All is well on this page. ' * 60}{_GREETING}"
+    text = f"{_new_page()}{_GREETING}"
     for attempt in range(_CACHE_TRIES):
-        usage: Any = model.invoke(text, max_tokens=4).usage_metadata
-        if attempt and usage["input_token_details"]["cache_read"] > usage["input_tokens"] / 4:
+        if _hits_cache(model, text) and attempt:
             return
         time.sleep(_CACHE_WAIT_SECONDS if attempt == 1 else 0)  # an entry takes time to build
     raise ProbeFailedError("no cache hit was reported")
+
+
+def shared_prefix(model: ChatDeepSeekMessages) -> None:
+    """Test the rule for fan-outs: a few seconds after A+B and A+C have ended, A+D hits."""
+    page = _new_page()
+    model.batch([f"{page}Count to two.", f"{page}Name a colour."], max_tokens=4)
+    time.sleep(_CACHE_BUILD_SECONDS)
+    _require(_hits_cache(model, page + _GREETING), "what two requests shared was not cached")
+
+
+def _new_page() -> str:
+    return f"Run {uuid.uuid4()}. {'All is well on this page. ' * 60}"
+
+
+def _hits_cache(model: ChatDeepSeekMessages, text: str) -> bool:
+    usage: Any = model.invoke(text, max_tokens=4).usage_metadata
+    return bool(usage["input_token_details"]["cache_read"] > usage["input_tokens"] / 4)
 
 
 def images(model: ChatDeepSeekMessages) -> None:

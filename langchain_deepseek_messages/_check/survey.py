@@ -22,12 +22,15 @@ PROBES: dict[str, Probe] = {
     "forced choice": probes.forced_choice,
     "structured output": probes.structured_output,
     "system updates in history": probes.system_updates,
+    "an update drops old rules": probes.dropped_rule,
     "tool updates in history": probes.tool_updates,
     "prompt cache": probes.prompt_cache,
+    "shared prefix is cached": probes.shared_prefix,
     "images": probes.images,
     "files": probes.files,
     "token counting": probes.token_counting,
 }
+_SYSTEM_UPDATES = ("system updates in history", "an update drops old rules")
 _FATAL_CODES = ("AUTH", "MISSING_CREDENTIAL", "QUOTA")
 
 
@@ -79,7 +82,7 @@ def _assumed(name: str, config: CallConfig) -> bool | None:
         return None
     if name == "tool updates in history":
         return config.model.in_history_updates
-    if name == "system updates in history":  # Pro may follow one too, as user text
+    if name in _SYSTEM_UPDATES:  # Pro may follow one too, as user text
         return config.model.in_history_updates or None
     return config.model.images if name in ("images", "files") else True
 
@@ -94,10 +97,9 @@ def suggest_arguments(model: ChatDeepSeekMessages, findings: list[Finding]) -> d
         arguments["thinking"] = False
     if not works["native tools"]:
         arguments["tool_mode"] = "prompt"
-    if works["system updates in history"] != config.system_in_history and not (
-        config.is_official and works["system updates in history"]
-    ):
-        arguments["mid_conversation_system_messages"] = works["system updates in history"]
+    takes_updates = all(works[name] for name in _SYSTEM_UPDATES)
+    if takes_updates != config.system_in_history and not (config.is_official and takes_updates):
+        arguments["mid_conversation_system_messages"] = takes_updates
     takes_tool_updates = works["tool updates in history"] and works["native tools"]
     if takes_tool_updates != config.tools_in_history:
         arguments["mid_conversation_tools"] = takes_tool_updates

@@ -4,7 +4,7 @@ import runpy
 import pytest
 
 from integration_tests.support import capable
-from langchain_deepseek_messages.testing import Status
+from langchain_deepseek_messages.testing import Emulator, Status
 from tests.support import KEY
 
 
@@ -28,7 +28,7 @@ def test_at_deepseek_all_works_for_under_a_cent(check, deepseek_emulator):
     report = json.loads(printed.out)
     assert [name for name, probe in report["probes"].items() if not probe["works"]] == []
     assert (status, report["arguments"]) == (0, {"model": "deepseek-flash"})
-    assert "[14/14] token counting" in printed.err
+    assert "[16/16] token counting" in printed.err
     most_output = sum(request.body["max_tokens"] for request in deepseek_emulator.requests)
     assert 0 < report["usage"]["cost"] + most_output * 1.2e-6 < 0.01
     assert (len(deepseek_emulator.files.uploads), deepseek_emulator.files.stored) == (1, {})
@@ -38,6 +38,28 @@ def test_a_difference_at_deepseek_is_marked(check):
     _, printed = check(lambda r: Status(400) if "MANGO" in r.prompt else capable(r))
     assert printed.out.count("[differs") == 1
     assert "mid_conversation_system_messages=False" in printed.out
+
+
+def failing(printed):
+    probes = json.loads(printed.out)["probes"]
+    return {name: probe["problem"] for name, probe in probes.items() if not probe["works"]}
+
+
+def test_a_model_that_keeps_a_dropped_rule_gets_no_updates(check):
+    _, printed = check(lambda r: "Quince" if "QUINCE" in r.prompt else capable(r), "--json")
+    assert failing(printed) == {
+        "an update drops old rules": "the model kept a rule that the update left out"
+    }
+    assert json.loads(printed.out)["arguments"]["mid_conversation_system_messages"] is False
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(4, []), (60, ["shared prefix is cached"])])
+def test_the_rule_for_fan_outs(check, deepseek_emulator, monkeypatch, pauses, seconds, expected):
+    documented = Emulator([], cache="documented", cache_build_seconds=seconds)
+    monkeypatch.setattr(deepseek_emulator, "_caches", documented._caches)
+    monkeypatch.setattr("time.monotonic", lambda: sum(pauses))
+    _, printed = check(capable, "--json")
+    assert [name for name in failing(printed) if name != "prompt cache"] == expected
 
 
 def test_a_host_with_no_tools_and_no_files_gets_its_arguments(check, deepseek_emulator):
