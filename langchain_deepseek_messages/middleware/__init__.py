@@ -5,7 +5,12 @@ try:
 except ImportError as error:
     raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
 
+from ._loop_guard import LoopGuardMiddleware
 from ._moderation import ModerationRecoveryMiddleware
 from ._prompt_cache import PromptCacheMiddleware
 
-__all__ = ["ModerationRecoveryMiddleware", "PromptCacheMiddleware"]
+__all__ = [
+    "LoopGuardMiddleware",
+    "ModerationRecoveryMiddleware",
+    "PromptCacheMiddleware",
+]

@@ -1,0 +1,105 @@
+import asyncio
+from itertools import count, cycle, pairwise
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
+
+from langchain_deepseek_messages import errors
+from langchain_deepseek_messages.middleware import LoopGuardMiddleware
+from langchain_deepseek_messages.testing import Call, Emulator, Reply
+from tests.support import THREAD, get_time, get_weather
+
+TOLD = "the same tool calls"
+
+
+def asking(*cities):
+    return Reply(calls=[Call("get_weather", {"city": city}) for city in cities])
+
+
+def guarded(script, tools=(get_weather, get_time), repeats=3, **options):
+    emulator = Emulator(script, cache="documented")
+    agent = create_agent(
+        emulator.chat_model(),
+        tools,
+        middleware=[LoopGuardMiddleware(repeats)],
+        checkpointer=InMemorySaver(),
+        **options,
+    )
+    return agent.with_config(THREAD), emulator.requests
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("replies", "length"),
+    [
+        ([asking("Oslo")], 1),
+        ([asking("Oslo", "Rome"), asking("Rome", "Oslo")], 1),
+        ([asking("Oslo"), asking("Rome"), Reply(calls=[Call("get_time")])], 3),
+    ],
+    ids=["single", "parallel", "cycle"],
+)
+def test_a_loop_is_told_and_then_ended(replies, length, is_async):
+    agent, requests = guarded(cycle(replies))
+    said = {"messages": "Go"}
+    messages = (asyncio.run(agent.ainvoke(said)) if is_async else agent.invoke(said))["messages"]
+
+    assert [TOLD in each.prompt for each in requests] == [False] * 3 * length + [True] * 3 * length
+    assert all(later.prompt.startswith(earlier.prompt) for earlier, later in pairwise(requests))
+    assert "get_weather) gave the same results 6 times" in messages[-1].text
+    assert messages[-1].additional_kwargs == {"stopped_by": "LoopGuardMiddleware"}
+    assert not any(TOLD in message.text for message in messages[:-1])
+
+
+def test_the_thread_goes_on_after_a_stop_and_the_count_starts_afresh():
+    agent, requests = guarded([*[asking("Oslo")] * 5, "Sunny."], repeats=2)
+    agent.invoke({"messages": "Go"})
+    assert agent.invoke({"messages": "Once more."})["messages"][-1].text == "Sunny."
+    assert requests[4].prompt.startswith(requests[3].prompt)
+    assert TOLD not in requests[5].prompt.split("Once more.")[1]
+
+
+def test_a_model_that_listens_is_not_stopped():
+    agent, _ = guarded([*[asking("Oslo")] * 5, *[asking("Rome")] * 2, "Done."])
+    assert agent.invoke({"messages": "Go"})["messages"][-1].text == "Done."
+
+
+def test_polling_whose_result_changes_is_no_loop():
+    progress = count()
+
+    def poll() -> str:
+        """Get the job's progress."""
+        return f"{next(progress)}%"
+
+    agent, requests = guarded([*[Reply(calls=[Call("poll")])] * 8, "Done."], [poll])
+    assert agent.invoke({"messages": "Go"})["messages"][-1].text == "Done."
+    assert TOLD not in requests[-1].prompt
+
+
+def test_a_result_of_blocks_gets_the_note_too():
+    def look() -> list:
+        """Look."""
+        return [{"type": "text", "text": "Fog."}]
+
+    agent, requests = guarded(lambda request: Reply(calls=[Call("look")]), [look], repeats=2)
+    agent.invoke({"messages": "Go"})
+    assert [TOLD in each.prompt for each in requests] == [False, False, True, True]
+
+
+class City(BaseModel):
+    name: str
+
+
+def test_a_stopped_run_does_not_return_an_earlier_answer():
+    script = [Reply(calls=[Call("City", {"name": "Oslo"})]), *[asking("Rome")] * 4]
+    agent, _ = guarded(script, repeats=2, response_format=ToolStrategy(City))
+    assert agent.invoke({"messages": "One"})["structured_response"] == City(name="Oslo")
+    assert agent.invoke({"messages": "Two"})["structured_response"] is None
+
+
+@pytest.mark.parametrize("repeats", [1, 2.5, "3"])
+def test_a_bad_count_is_refused(repeats):
+    with pytest.raises(errors.InvalidRequestError, match="repeats"):
+        LoopGuardMiddleware(repeats)
