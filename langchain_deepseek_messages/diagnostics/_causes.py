@@ -5,10 +5,13 @@ from collections.abc import Callable
 from .._request.fingerprint import MARK_LENGTH, Fingerprint
 
 NOTHING_OF_OURS = "nothing of ours: the cache had expired, or was not built yet"
+_COMPACTED = "compaction shortened the history"
 _MAX_TOOLS_NAMED = 3
 
 
-def causes(before: Fingerprint, now: Fingerprint, place: Callable[[int, int], str]) -> list[str]:
+def causes(
+    before: Fingerprint, now: Fingerprint, place: Callable[[int, int], str], *, compacted: bool
+) -> list[str]:
     """Return what changed. `place` names a range of the later request's turns."""
     found = []
     if before["model"] != now["model"]:
@@ -28,7 +31,9 @@ def causes(before: Fingerprint, now: Fingerprint, place: Callable[[int, int], st
     # Another model or thinking mode is sent the same history in other bytes.
     is_comparable = before["model"] == now["model"] and before["thinking"] == now["thinking"]
     edited = _edited_turns(before, now) if is_comparable else None
-    return [*found, f"the history was edited {place(*edited)}"] if edited else found
+    if edited:
+        found.append(_COMPACTED if compacted else f"the history was edited {place(*edited)}")
+    return found
 
 
 def _tool_changes(before: str, now: str) -> str:

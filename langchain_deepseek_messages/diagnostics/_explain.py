@@ -11,6 +11,7 @@ from .._request.fingerprint import read_fingerprint
 from .._request.roles import standardize, to_message
 from .._wire.json import Json
 from ..catalog import Catalog
+from ..history._replies import compaction_mark, used_web_tools
 from ._causes import NOTHING_OF_OURS, causes
 from ._report import ReplyRow, ThreadReport
 
@@ -107,11 +108,13 @@ def _with_miss(row: ReplyRow, previous: AIMessage, reply: AIMessage, starts: lis
     found: list[str] = []
     if before and now:
         is_as_sent = starts[now["turns"] : now["turns"] + 1] == [row.message_index]
-        found = causes(before, now, partial(_place, starts if is_as_sent else []))
+        compacted = compaction_mark(reply) not in (None, compaction_mark(previous))
+        place = partial(_place, starts if is_as_sent else [])
+        found = causes(before, now, place, compacted=compacted)
     if missed <= (_SLACK_TOKENS if found else _UNEXPLAINED_SLACK_TOKENS):
         return row
-    if not found and (_used_web_tools(previous) or _used_web_tools(reply)):
-        return row  # their counts are sums over the service's own steps
+    if not found and (used_web_tools(previous) or used_web_tools(reply)):
+        return row
     fallback = NOTHING_OF_OURS if before and now else "unknown: a reply has no fingerprint"
     price = now.get("miss_price") if now else None
     return replace(
@@ -120,11 +123,6 @@ def _with_miss(row: ReplyRow, previous: AIMessage, reply: AIMessage, starts: lis
         miss_cause="; ".join(found) or fallback,
         miss_cost=price and missed * price,
     )
-
-
-def _used_web_tools(reply: AIMessage) -> bool:
-    usage = reply.response_metadata.get("usage")
-    return isinstance(usage, dict) and bool(usage.get("server_tool_use"))
 
 
 def _turn_starts(thread: Sequence[BaseMessage]) -> list[int]:

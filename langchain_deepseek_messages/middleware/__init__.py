@@ -5,11 +5,13 @@ try:
 except ImportError as error:
     raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
 
+from ._compaction import CompactionMiddleware
 from ._loop_guard import LoopGuardMiddleware
 from ._moderation import ModerationRecoveryMiddleware
 from ._prompt_cache import PromptCacheMiddleware
 
 __all__ = [
+    "CompactionMiddleware",
     "LoopGuardMiddleware",
     "ModerationRecoveryMiddleware",
     "PromptCacheMiddleware",

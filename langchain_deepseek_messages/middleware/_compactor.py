@@ -1,0 +1,223 @@
+"""Measures and shortens one thread, for one call of the model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain.agents.middleware.types import ModelRequest
+from langchain_core.messages import BaseMessage, SystemMessage
+
+from .._request.fingerprint import read_fingerprint
+from .._request.system import system_text
+from .._support.warn import warn
+from ..chat_models import ChatDeepSeekMessages
+from ..errors import HistoryWarning
+from ..history._cutting import cuts_to_fit, warn_of_cut
+from ..history._replies import compaction_mark, used_web_tools
+from ..history._rounds import said_by_user
+from ._base import Requests
+from ._compaction_limits import Limits
+from ._compaction_record import Record, Summary, digest, with_ids
+from ._compaction_view import View
+from ._models import Invocations, Model, config_of, first_choice, intercept, with_prompt
+from ._summary_request import SummaryError, answer_tools, is_summary_request, request_summary
+
+_UNKNOWN_CONTEXT = 131_072
+_FIRST_PAUSE = 8  # messages after a failed summary; each further failure doubles it
+_MAX_UNCACHED_SHARE = 0.1  # of a summary request
+
+
+class Compactor:
+    """Shortens a request's thread, and writes down how in the record."""
+
+    def __init__(self, request: ModelRequest[Any], record: Record, instructions: str) -> None:
+        self._request = request
+        self._record = record
+        self._instructions = instructions
+        self._model = first_choice(request.model)
+        self.config = config_of(self._model, request.model_settings)
+        # Other providers' counters may go to the network.
+        self._counter = self._model if self.config else ChatDeepSeekMessages()
+        self._messages = with_ids(request.messages)
+        self._thread_ids = {message.id for message in with_ids(request.state["messages"])}
+        self._view = self._read_view()
+        self._sizes: dict[int, int] = {}  # of the rounds that have been counted
+        self.prompts: dict[str | None, str] = {}
+        """The system prompt that the model was really sent, by the id of its reply."""
+
+    @property
+    def context(self) -> int:
+        profile = getattr(self._model, "profile", None) or {}
+        known = self.config and self.config.model.context_window
+        return profile.get("max_input_tokens") or known or _UNKNOWN_CONTEXT
+
+    def request(self, end: int | None = None) -> ModelRequest[Any]:
+        """Return the request for the thread as it now is, or for its rounds before `end`."""
+        messages: Any = self._view.messages(self._summary, end)
+        request = self._request.override(messages=messages)
+        return intercept(request, self._track_prompt) if self.config else request
+
+    def measure(self) -> int:
+        """Return the size of the request: what the service last counted, and what came since."""
+        messages, mark = self._view.messages(self._summary), self._record.mark
+        for position, message in reversed(list(enumerate(messages))):
+            fingerprint = read_fingerprint(message.response_metadata)
+            if fingerprint and compaction_mark(message) != mark:
+                break
+            # Unlike `usage_metadata`, this count is of the call's first request alone.
+            counted = fingerprint and fingerprint.get("input_tokens")
+            if counted and not used_web_tools(message):
+                return counted + self._count(messages[position:])
+        return self.estimate()
+
+    def estimate(self) -> int:
+        return self._head_size() + self._size(range(self._start, len(self._view.rounds)))
+
+    def compact(self, size: int, limits: Limits) -> Requests[None]:
+        """Bring a request of this size under the trigger, as far as that can be done."""
+        if self._cut_unanswerable(limits):
+            size = self.estimate()
+        size -= self._cut_results(size, limits)
+        # It takes more than one summary only if the thread is larger than the context.
+        while size > limits.trigger and self._message_count >= self._record.retry_at:
+            try:
+                saved = yield from self._summarize(size, limits)
+            except SummaryError as problem:
+                warn(f"The summary {problem}, so the thread is not compacted.", HistoryWarning)
+                self._record.retry_at = self._message_count + (
+                    _FIRST_PAUSE << self._record.failures
+                )
+                self._record.failures += 1
+                return
+            if not saved:
+                return
+            size -= saved
+
+    def _cut_unanswerable(self, limits: Limits) -> bool:
+        """Cut an earlier message of the user's that can never fit, or every turn would fail."""
+        earlier = said_by_user(self._view.messages(self._summary))[:-1]
+        too_large = [each for each in earlier if self._count([each]) > limits.room]
+        self._add_cuts({each.id: limits.room // 10 for each in too_large if each.id})
+        return bool(too_large)
+
+    def _cut_results(self, size: int, limits: Limits) -> int:
+        """Cut the results that are too large to keep, and return the tokens that this saves."""
+        half_the_room = (limits.room - self._head_size()) // 2
+        largest = min(max(limits.keep, limits.trigger // 2), half_the_room)
+        saved = 0
+        for index in reversed(range(self._start, len(self._view.rounds))):
+            if self._size([index]) > largest:
+                saved += self._cut(index, largest // 2)
+            if size - saved <= limits.room:
+                break  # older results are in the cache, and an edit would lose it
+            largest = half_the_room
+        return saved
+
+    def _cut(self, index: int, tokens: int) -> int:
+        round, before = self._view.rounds[index], self._size([index])
+        cuts = cuts_to_fit(round, tokens, self._count)
+        self._add_cuts({id: cut for place, cut in cuts.items() if (id := round[place].id)})
+        return before - self._size([index])
+
+    def _add_cuts(self, cuts: dict[str, int]) -> None:
+        if cuts:
+            warn_of_cut()
+            self._record.cuts |= cuts
+            self._view, self._sizes = self._read_view(), {}
+
+    def _summarize(self, size: int, limits: Limits) -> Requests[int]:
+        """Replace the oldest rounds by a summary, and return the tokens that this saves."""
+        shown = self._end_of_summary_request(size, limits)
+        kept = min(shown, self._start_of_tail(limits))
+        ids = [round[0].id for round in self._view.rounds[self._start + 1 : kept + 1]]
+        kept_from = next((id for id in reversed(ids) if id in self._thread_ids), None)
+        if kept_from is None:
+            return 0
+        summary = Summary(
+            text=self._summary.text if self._summary else "",  # as a guess at its length
+            kept_from=kept_from,
+            pinned=self._view.latest_request,
+            message_count=self._message_count,
+            digest="",
+        )
+        if self._saving(summary) < limits.min_saving:
+            return 0
+        summary.text = yield from request_summary(self.request(shown), self._instructions)
+        if (saved := self._saving(summary)) <= 0:
+            raise SummaryError("was no shorter than what it would replace")
+        self._adopt(summary)
+        return saved
+
+    def _adopt(self, summary: Summary) -> None:
+        summary.digest = digest(self._request.state["messages"])
+        self._record.summaries = [summary, *self._record.summaries[:1]]
+        self._record.failures = self._record.retry_at = 0
+        kept = {message.id for message in self._view.messages(summary)}
+        self._record.cuts = {id: cut for id, cut in self._record.cuts.items() if id in kept}
+
+    def _end_of_summary_request(self, size: int, limits: Limits) -> int:
+        """Leave out what does not fit, and a large new round, which would be paid for twice."""
+        end = len(self._view.rounds)
+        if end > self._start and self._size([end - 1]) > size * _MAX_UNCACHED_SHARE:
+            end -= 1
+            size -= self._size([end])
+        while end > self._start and size > limits.room:
+            end -= 1
+            size -= self._size([end])
+        return end
+
+    def _start_of_tail(self, limits: Limits) -> int:
+        """Return the first of the rounds that fit in `keep`. The newest always stays."""
+        left = min(limits.keep, (limits.room - self._head_size()) // 2)
+        last = len(self._view.rounds) - 1
+        for index in range(last, self._start - 1, -1):
+            left -= self._size([index])
+            if left < 0:
+                return min(index + 1, last)
+        return self._start
+
+    def _saving(self, summary: Summary) -> int:
+        replaced = self._size(range(self._start, self._view.start(summary)))
+        before, after = (self._count(self._view.head(each)) for each in (self._summary, summary))
+        return replaced + before - after
+
+    def _track_prompt(
+        self, model: Model, system: SystemMessage | None, history: list[BaseMessage]
+    ) -> Invocations:
+        """Note the prompt, and ask for a summary under the last one, which the cache holds."""
+        prompt = system_text(system.content, 0) if system else ""
+        if self._record.prompt not in (None, prompt) and is_summary_request(history):
+            system = SystemMessage(self._record.prompt)
+        reply = yield model, with_prompt(system, history)
+        self.prompts[reply.id] = prompt
+        return reply
+
+    def _read_view(self) -> View:
+        appends = self.config is None or self.config.settings.system_updates == "append"
+        return View.of(self._messages, self._thread_ids, self._record.cuts, appends=appends)
+
+    @property
+    def _summary(self) -> Summary | None:
+        return next(iter(self._record.summaries), None)
+
+    @property
+    def _start(self) -> int:
+        return self._view.start(self._summary)
+
+    @property
+    def _message_count(self) -> int:
+        return len(self._request.state["messages"])
+
+    def _head_size(self) -> int:
+        """Count all but the rounds that are kept: the prompt, tools, requests and summary."""
+        head = with_prompt(self._request.system_message, self._view.head(self._summary))
+        tools = [*self._request.tools, *answer_tools(self._request)] if self.config else None
+        return self._counter.get_num_tokens_from_messages(head, tools)
+
+    def _size(self, indexes: Sequence[int]) -> int:
+        for index in indexes:
+            if index not in self._sizes:
+                self._sizes[index] = self._count(self._view.rounds[index])
+        return sum(self._sizes[index] for index in indexes)
+
+    def _count(self, messages: list[BaseMessage]) -> int:
+        return self._counter.get_num_tokens_from_messages(messages)
