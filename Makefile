@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Tests start many Python processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-admission soak endurance test-lowest test-newest test-postgres test-servers
+.PHONY: demo test lint bench bench-admission bill soak endurance test-lowest test-newest test-postgres test-servers
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -25,6 +25,9 @@ bench: $(VENV)/dev.stamp
 
 bench-admission: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.admission $(ARGS)
+
+bill: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.bill $(ARGS)
 
 soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak $(ARGS)

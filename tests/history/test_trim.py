@@ -1,0 +1,131 @@
+from functools import partial
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.utils import count_tokens_approximately as count
+from langchain_core.prompts import ChatPromptTemplate
+
+from benchmarks import bill
+from langchain_deepseek_messages import ChatDeepSeekMessages, errors
+from langchain_deepseek_messages.history import trim_in_steps
+from tests.support import calling, quietly, result, sent
+
+PROMPT = SystemMessage("Be brief.")
+
+
+def chat(turns):
+    said = [(f"Question {n}? " * 5, f"Answer {n}. " * 10) for n in range(turns)]
+    return [m for asked, told in said for m in (HumanMessage(asked), AIMessage(told))]
+
+
+def trim(messages, max_tokens=400):
+    return trim_in_steps(messages, max_tokens=max_tokens, token_counter=count)
+
+
+@st.composite
+def histories(draw):
+    history = [PROMPT, HumanMessage("Start.")]
+    sizes = st.lists(st.integers(0, 400), max_size=3)
+    for number, results in enumerate(draw(st.lists(sizes, max_size=25))):
+        ids = [f"{number}-{place}" for place in range(len(results))]
+        history.append(calling(*ids, text="Well."))
+        history += [result(id, "word " * size) for id, size in zip(ids, results, strict=True)]
+        history += [] if results else [HumanMessage(f"Request {number}.")]
+    return history
+
+
+@settings(max_examples=40)
+@given(histories(), st.integers(600, 2000))
+def test_a_window_fits_and_has_the_prompt_the_request_and_whole_rounds(history, max_tokens):
+    before = [message.model_copy(deep=True) for message in history]
+    with quietly():
+        window = trim(history, max_tokens)
+    requests = [message for message in history if message.type == "human"]
+    calls = [call["id"] for message in window for call in getattr(message, "tool_calls", ())]
+    assert count(window) <= max_tokens
+    assert (window[0], window[1].type, window[-1].type) == (PROMPT, "human", history[-1].type)
+    assert requests[-1] in window
+    assert calls == [m.tool_call_id for m in window if isinstance(m, ToolMessage)]
+    assert history == before
+    assert window == history or count(history) > max_tokens
+
+
+def test_the_start_moves_seldom():
+    history = [PROMPT, *chat(60)]
+    windows = [trim(history[:end], 1000) for end in range(2, len(history), 2)]
+    moves = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(windows))
+    assert 0 < moves <= 6
+    assert min(map(count, windows[20:])) > 400
+
+
+def test_a_chat_in_a_window_costs_little_more_than_with_no_trimming():
+    theirs, ours, untrimmed = (
+        bill.bill(partial(bill.chat, trim, turns=20))[0] for trim in (*bill.trimmers(8000), list)
+    )
+    assert ours < 1.2 * untrimmed < theirs
+
+
+def test_any_form_of_input_gives_the_same_window():
+    history = [PROMPT, *chat(20)]
+    roles = {"system": "developer", "human": "user", "ai": "assistant"}
+    dicts = [{"role": roles[m.type], "content": m.text} for m in history]
+    pairs = [(m.type, m.text) for m in history]
+    expected = [message.text for message in trim(history)]
+    for form in dicts, iter(pairs), ChatPromptTemplate(pairs).invoke({}):
+        assert [message.text for message in trim(form)] == expected
+
+
+def test_results_in_anthropics_form_stay_with_their_calls():
+    history = [{"role": "user", "content": "Go"}]
+    for id in "abcdefgh":
+        call = {"type": "tool_use", "id": id, "name": "get_weather", "input": {"city": "Oslo"}}
+        answer = {"type": "tool_result", "tool_use_id": id, "content": "Sunny. " * 40}
+        history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+    turns = sent(trim_in_steps(history, max_tokens=400)).body["messages"]  # a repair would warn
+    assert (turns[0]["content"][0]["text"], len(turns) < len(history)) == ("Go", True)
+
+
+def test_by_default_reasoning_counts_and_no_key_is_needed():
+    thought = AIMessage("Yes.", additional_kwargs={"reasoning_content": "Let me see. " * 500})
+    history = [HumanMessage("One?"), thought, HumanMessage("Two?")]
+    assert trim_in_steps(history, max_tokens=500) == history[2:]
+    assert trim_in_steps([], max_tokens=500) == []
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+def test_system_updates_outlive_their_rounds(mode):
+    history = [PROMPT, *chat(1), SystemMessage("Old."), *chat(1), SystemMessage("New."), *chat(20)]
+    model = ChatDeepSeekMessages(system_updates=mode)
+    window = trim_in_steps([*history, HumanMessage("So?")], max_tokens=400, token_counter=model)
+    prompt = sent(window, system_updates=mode).prompt
+    assert ("Question 0" in prompt, "New." in prompt) == (False, True)
+    assert ("Old." in prompt) == (mode == "append")
+
+
+def test_a_result_that_is_too_large_is_cut_in_the_middle():
+    history = [HumanMessage("Go"), calling("a"), result("a", f"START{'word ' * 2000}END")]
+    with pytest.warns(errors.HistoryWarning, match="too large"):
+        kept = trim(history)[-1].text
+    assert (kept[:5], "characters are left out" in kept, kept[-3:]) == ("START", True, "END")
+
+
+def test_a_request_that_cannot_fit_is_an_error_for_that_turn_only():
+    history = [PROMPT, HumanMessage("word " * 2000)]
+    with pytest.raises(errors.ContextWindowExceededError, match="max_tokens"):
+        trim(history)
+    assert trim([*history, AIMessage("No."), "Short."]) == [PROMPT, HumanMessage("Short.")]
+    assert trim([*history, "Short."]) == [PROMPT, HumanMessage("Short.")]
+
+
+def test_the_work_is_linear():
+    counted = []
+
+    def counter(messages):
+        counted.append(len(messages))
+        return count(messages)
+
+    trim_in_steps(chat(500), max_tokens=5000, token_counter=counter)
+    assert sum(counted) <= 2 * 1000
