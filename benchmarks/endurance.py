@@ -17,6 +17,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_deepseek_messages import DeepSeekError, DeepSeekWarning
 from langchain_deepseek_messages.middleware import (
+    CompactionMiddleware,
     ModerationRecoveryMiddleware,
     PromptCacheMiddleware,
 )
@@ -44,6 +45,12 @@ TOOL_FAULTS = {
 }
 MODEL_FAULTS = ("long thinking", "refused reply", "cut thinking", "stalled thinking", "cut answer")
 FAULTS = (*TOOL_FAULTS, *MODEL_FAULTS, "refused message", "new prompt")
+SHORTENERS = {
+    "CompactionMiddleware": lambda model: CompactionMiddleware(36_000),
+    "SummarizationMiddleware": lambda model: SummarizationMiddleware(
+        model, trigger=("tokens", 36_000), keep=("messages", 8)
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class World:
     def __init__(self):
         self.fault = None
         self.phase = self.summaries = 0
-        self.emulator = Emulator(self.respond, context_window=WINDOW)
+        self.emulator = Emulator(self.respond, context_window=WINDOW, cache="documented")
         self.emulator.files.faults = [Status(400, "The file is password-protected")] * 100
         self.answered = []
 
@@ -76,7 +83,7 @@ class World:
         if f"'url': '{DEAD_LINK}'" in str(request.body):
             return Status(400, "You have uploaded an unsupported image")
         self.answered.append(request)
-        if not request.tool_names:
+        if not request.tool_names or "replaced by a summary" in request.prompt[-700:]:
             self.summaries += 1
             return "The user has had many pages read, and all were well."
         last = [turn for turn in request.body["messages"] if turn["role"] == "user"][-1]
@@ -94,7 +101,7 @@ class World:
             "cut answer": Cut(reply, -4),
         }.get(self.take(*MODEL_FAULTS), reply)
 
-    def agent(self):
+    def agent(self, shortener):
         @tool
         def read():
             """Read the next page."""
@@ -106,14 +113,14 @@ class World:
             return f"{'You read pages with care. ' * 150}This is phase {self.phase}."
 
         model = self.emulator.chat_model(timeout=0.2)
-        summarize = SummarizationMiddleware(model, trigger=("tokens", 36_000), keep=("messages", 8))
-        middleware = [summarize, ModerationRecoveryMiddleware(), prompt, PromptCacheMiddleware()]
+        shorten = SHORTENERS[shortener](model)
+        middleware = [shorten, ModerationRecoveryMiddleware(), prompt, PromptCacheMiddleware()]
         return create_agent(model, [read], middleware=middleware, checkpointer=InMemorySaver())
 
 
-def run(turns, seed):
+def run(turns, seed, shortener):
     dice, world = random.Random(seed), World()
-    agent, faults, failures = world.agent(), Counter(), Counter()
+    agent, faults, failures = world.agent(shortener), Counter(), Counter()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeepSeekWarning)
         for turn in range(turns):
@@ -137,10 +144,13 @@ def main():
     parser.add_argument("--turns", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    outcome = run(options.turns, options.seed)
-    print(f"{options.turns} turns, {outcome.faults.total()} faults, {outcome.summaries} summaries.")
-    print(f"No turn failed twice. Failed once: {dict(outcome.failures)}")
-    print(f"Cached share of the input: {outcome.cached_share:.1%}")
+    for shortener in SHORTENERS:
+        outcome = run(options.turns, options.seed, shortener)
+        print(f"{shortener}: {options.turns} turns, {outcome.faults.total()} faults")
+        print(f"  No turn failed twice. Failed once: {dict(outcome.failures)}")
+        print(
+            f"  {outcome.summaries} summaries, and {outcome.cached_share:.1%} of the input cached"
+        )
 
 
 if __name__ == "__main__":
