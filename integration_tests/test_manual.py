@@ -16,6 +16,7 @@ EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != 
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
     "batch": r"199 extracted, 1 done before, 0 failed",
+    "long_agent": r"(?s)gate shut.*missed the cache: .*compaction.* [7-9]\d% cached, \$0\.0+[1-9]",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
     "text_llm": r"(?s)<tool_result.*Sunny in Oslo.*It is sunny in Oslo",
