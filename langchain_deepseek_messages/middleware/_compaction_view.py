@@ -64,5 +64,5 @@ class View:
             *updates_in_force(replaced, appends=self.appends),
         ]
 
-    def messages(self, summary: Summary | None, end: int | None = None) -> list[BaseMessage]:
-        return self.head(summary) + flatten(self.rounds[self.start(summary) : end])
+    def messages(self, summary: Summary | None) -> list[BaseMessage]:
+        return self.head(summary) + flatten(self.rounds[self.start(summary) :])

@@ -11,9 +11,9 @@ from .._request.system import system_text
 from .._support.warn import warn
 from ..chat_models import ChatDeepSeekMessages
 from ..errors import HistoryWarning
-from ..history._cutting import cuts_to_fit, warn_of_cut
+from ..history._cutting import cuts_to_fit, warn_of_cut, with_cuts
 from ..history._replies import compaction_mark, used_web_tools
-from ..history._rounds import said_by_user
+from ..history._rounds import Round, flatten, is_request, said_by_user
 from ._base import Requests
 from ._compaction_limits import Limits
 from ._compaction_record import Record, Summary, digest, with_ids
@@ -50,9 +50,11 @@ class Compactor:
         known = self.config and self.config.model.context_window
         return profile.get("max_input_tokens") or known or _UNKNOWN_CONTEXT
 
-    def request(self, end: int | None = None) -> ModelRequest[Any]:
-        """Return the request for the thread as it now is, or for its rounds before `end`."""
-        messages: Any = self._view.messages(self._summary, end)
+    def request(self) -> ModelRequest[Any]:
+        """Return the request for the thread as it now is."""
+        return self._with(self._view.messages(self._summary))
+
+    def _with(self, messages: Any) -> ModelRequest[Any]:
         request = self._request.override(messages=messages)
         return intercept(request, self._track_prompt) if self.config else request
 
@@ -126,8 +128,8 @@ class Compactor:
 
     def _summarize(self, size: int, limits: Limits) -> Requests[int]:
         """Replace the oldest rounds by a summary, and return the tokens that this saves."""
-        shown = self._end_of_summary_request(size, limits)
-        kept = min(shown, self._start_of_tail(limits))
+        shown = self._rounds_to_show(size, limits)
+        kept = min(self._start + len(shown), self._start_of_tail(limits))
         ids = [round[0].id for round in self._view.rounds[self._start + 1 : kept + 1]]
         kept_from = next((id for id in reversed(ids) if id in self._thread_ids), None)
         if kept_from is None:
@@ -141,7 +143,8 @@ class Compactor:
         )
         if self._saving(summary) < limits.min_saving:
             return 0
-        summary.text = yield from request_summary(self.request(shown), self._instructions)
+        request = self._with(self._view.head(self._summary) + flatten(shown))
+        summary.text = yield from request_summary(request, self._instructions)
         if (saved := self._saving(summary)) <= 0:
             raise SummaryError("was no shorter than what it would replace")
         self._adopt(summary)
@@ -154,16 +157,19 @@ class Compactor:
         kept = {message.id for message in self._view.messages(summary)}
         self._record.cuts = {id: cut for id, cut in self._record.cuts.items() if id in kept}
 
-    def _end_of_summary_request(self, size: int, limits: Limits) -> int:
-        """Leave out what does not fit, and a large new round, which would be paid for twice."""
-        end = len(self._view.rounds)
-        if end > self._start and self._size([end - 1]) > size * _MAX_UNCACHED_SHARE:
-            end -= 1
-            size -= self._size([end])
-        while end > self._start and size > limits.room:
-            end -= 1
-            size -= self._size([end])
-        return end
+    def _rounds_to_show(self, size: int, limits: Limits) -> list[Round]:
+        """Return the rounds of the summary request: as many as fit, from the oldest."""
+        rounds = self._view.rounds[self._start :]
+        if rounds and (newest := self._count(rounds[-1])) > size * _MAX_UNCACHED_SHARE:
+            rounds[-1] = self._abridged(rounds[-1])
+            size -= newest - self._count(rounds[-1])
+        while rounds and size > limits.room:
+            size -= self._count(rounds.pop())
+        return rounds
+
+    def _abridged(self, newest: Round) -> Round:
+        """Leave out what the cache lacks. The round is kept, so it would be paid for twice."""
+        return [] if is_request(newest) else with_cuts(newest, cuts_to_fit(newest, 0, self._count))
 
     def _start_of_tail(self, limits: Limits) -> int:
         """Return the first of the rounds that fit in `keep`. The newest always stays."""

@@ -106,13 +106,12 @@ def _step(round: Round) -> _Step:
         return []
     step = [
         (
-            call["name"] or "",
+            call["name"],
             json.dumps(call["args"], sort_keys=True, default=str),
-            results.get(call["id"] or ""),
+            results.get(call["id"]),
         )
         for message in round
-        if isinstance(message, AIMessage)
-        for call in (*message.tool_calls, *message.invalid_tool_calls)
+        for call in getattr(message, "tool_calls", ())
     ]
     return sorted(step, key=lambda call: call[:2])
 

@@ -155,6 +155,15 @@ def test_a_summary_request_is_a_cache_hit_even_in_a_new_process(options):
     )
 
 
+def test_a_large_new_result_is_not_paid_for_twice_and_prompt_updates_stay_in_place():
+    reader = Reader([changing, compaction(), PromptCacheMiddleware()])
+    reader.ask("Go", 5)
+    (summary,) = reader.summaries
+    assert summary.cached_characters >= 0.85 * len(summary.prompt)
+    assert "left out" in summary.prompt
+    assert "left out" not in reader.requests[-1].prompt
+
+
 def test_a_deep_agent_uses_it_in_place_of_its_own():
     middleware = [CompactionMiddleware(9000, keep=1500), LoopGuardMiddleware()]
     reader = Reader([*middleware, PromptCacheMiddleware()], create=create_deep_agent)
