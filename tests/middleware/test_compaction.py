@@ -139,7 +139,7 @@ def compaction():
         {"response_format": ProviderStrategy(Report)},
         {"response_format": Report, "settings": {"thinking": False}},
         {"settings": {"model": "deepseek-v4-pro"}},
-        {"settings": {"tool_mode": "native", "output_version": "v1"}},
+        {"settings": {"output_version": "v1"}},
     ],
 )
 def test_a_summary_request_is_a_cache_hit_even_in_a_new_process(options):

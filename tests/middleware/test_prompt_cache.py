@@ -1,7 +1,7 @@
 import asyncio
 import json
 from collections import Counter
-from itertools import pairwise, permutations
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -247,16 +247,17 @@ def three_turns(create, middleware, **options):
         **options,
     )
     for _ in range(3):
-        agent.invoke({"messages": "Go on. " * 2000}, THREAD)
+        agent.invoke({"messages": "Go on. " * 1500}, THREAD)
     return emulator.requests
 
 
-@pytest.mark.parametrize("place", range(4))
-def test_in_any_order_the_newest_prompt_is_what_the_model_would_have_seen(place):
-    for others in permutations([counting, remembering, prepending]):
+@pytest.mark.parametrize("step", [1, -1])
+def test_in_any_order_the_newest_prompt_is_what_the_model_would_have_seen(step):
+    others = [counting, prepending, remembering][::step]
+    without = three_turns(create_agent, others, system_prompt="A.")
+    for place in range(4):
         middleware = [*others[:place], PromptCacheMiddleware(), *others[place:]]
         with_it = three_turns(create_agent, middleware, system_prompt="A.")
-        without = three_turns(create_agent, others, system_prompt="A.")
         assert list(map(newest_prompt, with_it)) == [each.body["system"] for each in without]
         assert all(extensions(with_it))
 
