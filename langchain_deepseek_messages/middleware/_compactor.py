@@ -54,8 +54,11 @@ class Compactor:
         """Return the request for the thread as it now is."""
         return self._with(self._view.messages(self._summary))
 
-    def _with(self, messages: Any) -> ModelRequest[Any]:
-        request = self._request.override(messages=messages)
+    def _with(self, messages: list[BaseMessage]) -> ModelRequest[Any]:
+        # Later middleware must not take an id that we made up for one that the state has.
+        real = {None, *(message.id for message in self._request.messages)}
+        given: Any = [m if m.id in real else m.model_copy(update={"id": None}) for m in messages]
+        request = self._request.override(messages=given)
         return intercept(request, self._track_prompt) if self.config else request
 
     def measure(self) -> int:
@@ -85,9 +88,8 @@ class Compactor:
                 saved = yield from self._summarize(size, limits)
             except SummaryError as problem:
                 warn(f"The summary {problem}, so the thread is not compacted.", HistoryWarning)
-                self._record.retry_at = self._message_count + (
-                    _FIRST_PAUSE << self._record.failures
-                )
+                pause = _FIRST_PAUSE * 2**self._record.failures
+                self._record.retry_at = self._message_count + pause
                 self._record.failures += 1
                 return
             if not saved:

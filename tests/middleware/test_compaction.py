@@ -175,6 +175,21 @@ def test_a_deep_agent_uses_it_in_place_of_its_own():
     assert len(state["messages"]) == 24
 
 
+def test_later_middleware_sees_the_ids_that_the_state_has():
+    seen = []
+
+    @wrap_model_call
+    def watching(request, handler):
+        seen.append(
+            [[m.id for m in each] for each in (request.messages, request.state["messages"])]
+        )
+        return handler(request)
+
+    Reader([compaction(), watching], create=create_deep_agent).ask("Go")
+    ((given, stored),) = seen
+    assert given == stored
+
+
 def test_messages_that_other_middleware_slips_in_are_not_taken_for_the_users():
     @wrap_model_call
     def slipping(request, handler):
