@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, Generic, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary
 
 import httpx
 
@@ -33,21 +33,22 @@ class Connection(Generic[_Transport]):
     """A transport that holds at most one socket."""
 
     transport: _Transport
+    home: Any  # the idle connections, blocking or async, that it goes back to
     reader: BatchedReader | None = None
     idle_since: float = 0.0
 
 
-# The process's idle connections, oldest first, each with its owner.
-_all_idle: WeakKeyDictionary[Connection[Any], ref["_Idle[Any]"]] = WeakKeyDictionary()
+# The process's idle connections, oldest first.
+_all_idle: WeakKeyDictionary[Connection[Any], None] = WeakKeyDictionary()
 after_fork(_all_idle.clear)
 
 
 def _evict_oldest() -> None:
     with suppress(KeyError, RuntimeError, StopIteration):  # another thread has just made room
         oldest = next(iter(_all_idle))
-        owner, oldest.idle_since = _all_idle.pop(oldest)(), -math.inf
-        if owner:
-            owner.close_expired()
+        del _all_idle[oldest]
+        oldest.idle_since = -math.inf
+        oldest.home.close_expired()
 
 
 def _transport_maker(
@@ -69,10 +70,12 @@ def _transport_maker(
 class _Idle(Generic[_Transport]):
     """The newest is on the right. Deque operations are atomic, so there is no lock."""
 
-    def __init__(self, url: httpx.URL) -> None:
+    def __init__(self, url: httpx.URL, call_later: Callable[..., Timer | asyncio.Handle]) -> None:
         self._url = url
         self._make: Callable[[], _Transport] | None = None
         self._idle: deque[Connection[_Transport]] = deque()
+        self._call_later = call_later
+        self._timer: Timer | asyncio.Handle | None = None
         self._is_retired = False
 
     def close_expired(self) -> None:
@@ -92,64 +95,59 @@ class _Idle(Generic[_Transport]):
         if len(_all_idle) >= descriptors.most_idle():
             _evict_oldest()
         connection.idle_since = time.monotonic()
-        _all_idle[connection] = ref(self)
+        _all_idle[connection] = None
         self._idle.append(connection)
+        self._ensure_timer()
         return True
 
-    def _expired(self) -> Iterator[_Transport]:
-        """Take out those that are due to be closed, which is all once these are retired."""
+    def _sweep(self) -> Iterator[_Transport]:
+        """Take out those that are due, which is all once these are retired, and time the next."""
+        timer, self._timer = self._timer, None
+        if timer:
+            timer.cancel()
         moment = time.monotonic() - (0 if self._is_retired else KEEP_ALIVE_SECONDS)
         with suppress(IndexError):
             while self._idle[0].idle_since <= moment:
                 connection = self._idle.popleft()
                 _all_idle.pop(connection, None)
                 yield connection.transport
+        self._ensure_timer()
 
-    def _seconds_to_next_expiry(self) -> float | None:
-        with suppress(IndexError):
-            return self._idle[0].idle_since + KEEP_ALIVE_SECONDS - time.monotonic()
-        return None
+    def _ensure_timer(self) -> None:
+        if self._timer is None:
+            with suppress(IndexError):
+                seconds = self._idle[0].idle_since + KEEP_ALIVE_SECONDS - time.monotonic()
+                self._timer = self._call_later(seconds, self.close_expired)
 
 
 class IdleConnections(_Idle[httpx.BaseTransport]):
-    _timer: Timer | None = None
+    def __init__(self, url: httpx.URL) -> None:
+        super().__init__(url, Timer)
 
     def take(self) -> Connection[httpx.BaseTransport]:
         self._make = self._make or _transport_maker(httpx.HTTPTransport, self._url)
-        return self._newest() or Connection(self._make())
+        return self._newest() or Connection(self._make(), self)
 
     def put(self, connection: Connection[httpx.BaseTransport]) -> None:
         if not self._keep(connection):
             connection.transport.close()
-        elif self._timer is None:
-            self._sweep()
 
     def close(self) -> None:
         self._is_retired = True
-        if self._timer:
-            self._timer.cancel()
-        self._sweep()
+        self.close_expired()
 
     def close_expired(self) -> None:
-        for transport in self._expired():
+        for transport in self._sweep():
             transport.close()
-
-    def _sweep(self) -> None:
-        self._timer = None
-        self.close_expired()
-        seconds = self._seconds_to_next_expiry()
-        if seconds is not None:
-            self._timer = Timer(seconds, self._sweep)
 
 
 class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
     def __init__(self, url: httpx.URL, backend: str) -> None:
-        super().__init__(url)
+        self._loop = asyncio.get_running_loop()
+        super().__init__(url, self._loop.call_later)
         self._backend = backend
         self._setting_up = asyncio.Lock()
-        self._timer: asyncio.TimerHandle | None = None
-        self._loop = asyncio.get_running_loop()
-        self._sweeps: set[asyncio.Task[None]] = set()
+        self._closing: set[asyncio.Task[None]] = set()
         self._keeper = self._keep_until_shutdown()
 
     async def open(self) -> None:
@@ -162,16 +160,14 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
         if self._make is None:
             async with self._setting_up:
                 self._make = self._make or await asyncio.to_thread(self._set_up)
-        return self._newest() or Connection(self._make())
+        return self._newest() or Connection(self._make(), self)
 
     async def put(self, connection: Connection[httpx.AsyncBaseTransport]) -> None:
         if not self._keep(connection):
             await connection.transport.aclose()
-        elif self._timer is None:
-            self._schedule_sweep()
 
     def close_expired(self) -> None:
-        self._loop.call_soon_threadsafe(self._start_sweep)
+        self._loop.call_soon_threadsafe(self._start_closing)
 
     async def _keep_until_shutdown(self) -> AsyncGenerator[None, None]:
         """Close with the loop, which offers no other hook than closing its generators."""
@@ -179,7 +175,7 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
             yield
         finally:
             self._is_retired = True
-            await self._sweep()
+            await self._aclose_expired()
 
     def _set_up(self) -> Callable[[], httpx.AsyncBaseTransport]:
         if self._backend == "httpx":
@@ -188,17 +184,10 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
             from .aiohttp_transport import AiohttpTransport
         return _transport_maker(AiohttpTransport, self._url, speaks_socks=False)
 
-    def _schedule_sweep(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        seconds = self._seconds_to_next_expiry()
-        self._timer = None if seconds is None else self._loop.call_later(seconds, self._start_sweep)
+    def _start_closing(self) -> None:
+        self._closing.add(task := asyncio.create_task(self._aclose_expired()))
+        task.add_done_callback(self._closing.discard)
 
-    def _start_sweep(self) -> None:
-        self._sweeps.add(task := asyncio.create_task(self._sweep()))
-        task.add_done_callback(self._sweeps.discard)
-
-    async def _sweep(self) -> None:
-        for transport in self._expired():
+    async def _aclose_expired(self) -> None:
+        for transport in self._sweep():
             await transport.aclose()
-        self._schedule_sweep()
