@@ -1,6 +1,5 @@
 """Validates a structured answer inside the model's call, before an LLM cache can keep it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +30,7 @@ class AnswerCheck:
     def __init__(self, target: Target, generation: int = 0) -> None:
         self.target = target
         self._generation = generation
-        self._verdicts: list[tuple[Json, Valid | Invalid]] = []
+        self._verdicts: dict[bytes, Valid | Invalid] = {}
 
     @property
     def cache_key(self) -> str:
@@ -42,15 +41,13 @@ class AnswerCheck:
         return bool(self._verdicts)
 
     def judge(self, arguments: Json) -> Valid | Invalid:
-        for judged, verdict in self._verdicts:
-            if encode(judged) == encode(arguments):  # as text, since True == 1
-                return verdict
-        try:
-            verdict = Valid(*self.target.parse(arguments))
-        except Exception as cause:  # a user's validator may raise anything
-            verdict = Invalid(cause)
-        self._verdicts.append((arguments, verdict))
-        return verdict
+        key = encode(arguments)  # as text, since True == 1
+        if key not in self._verdicts:
+            try:
+                self._verdicts[key] = Valid(*self.target.parse(arguments))
+            except Exception as cause:  # a user's validator may raise anything
+                self._verdicts[key] = Invalid(cause)
+        return self._verdicts[key]
 
     def verdicts_on(self, message: AIMessage) -> list[Valid | Invalid]:
         name = self.target.name
@@ -58,22 +55,17 @@ class AnswerCheck:
 
     def answer_in(self, message: AIMessage) -> Valid:
         """Return the message's first valid answer, or raise."""
-        name, verdicts = self.target.name, self.verdicts_on(message)
-        for verdict in verdicts:
+        name, cause = self.target.name, None
+        problem = f"The model called another tool, not {name!r}. Its calls are in raw_message."
+        for verdict in self.verdicts_on(message):
             if isinstance(verdict, Valid):
                 return verdict
-        raise _failure(name, [v.cause for v in verdicts if isinstance(v, Invalid)], message)
-
-
-def _failure(name: str, causes: Sequence[Exception], message: AIMessage) -> Exception:
-    if causes and not isinstance(causes[0], ValueError):
-        return causes[0]  # a fault in the validator, and not a verdict on the answer
-    problem = f"The model called another tool, not {name!r}. Its calls are in raw_message."
-    if causes:
-        problem = f"The answer does not match the schema {name!r}: {causes[0]}"
-    request_id = message.response_metadata.get("request_id")
-    error = StructuredOutputError(
-        problem, raw_message=message, status_code=200, request_id=request_id
-    )
-    error.__cause__ = causes[0] if causes else None
-    return error
+            cause = cause or verdict.cause
+        if isinstance(cause, ValueError):
+            problem = f"The answer does not match the schema {name!r}: {cause}"
+        elif cause:
+            raise cause  # a fault in the validator, and not a verdict on the answer
+        request_id = message.response_metadata.get("request_id")
+        raise StructuredOutputError(
+            problem, raw_message=message, status_code=200, request_id=request_id
+        ) from cause

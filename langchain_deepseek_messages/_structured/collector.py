@@ -1,5 +1,6 @@
 """Gets the caller's value out of a reply, whole or streamed."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Self
@@ -14,7 +15,7 @@ from langchain_core.runnables import AddableDict
 from pydantic_core import from_json
 
 from ..errors import ContentRefusedError, DeepSeekError, ToolChoiceError
-from .answer_check import AnswerCheck, Valid
+from .answer_check import ARGUMENT, AnswerCheck, Valid
 
 # For each output, we or LangChain parse all the arguments so far. Spacing the outputs by the
 # arguments' growth keeps the total linear.
@@ -25,6 +26,8 @@ class Collector:
     """Takes one reply, as a message or as chunks."""
 
     def __init__(self, check: AnswerCheck, *, include_raw: bool) -> None:
+        self.given: dict[str, Any] = {ARGUMENT: check}
+        """The arguments that the model's call needs."""
         self._check = check
         self._target = check.target
         self._include_raw = include_raw
@@ -57,19 +60,19 @@ class Collector:
             return self._unshown_raw()
         return self._new_preview() if fragments else []
 
-    @property
-    def is_slow(self) -> bool:
-        """Whether `is_stale` would hold up an event loop."""
-        if self._check.has_judged or not self._pieces:
-            return False
-        return self._target.is_slow(len(str(self._pieces[0].tool_calls)))
-
     def is_stale(self) -> bool:
         """Say whether an LLM cache gave an answer that the schema's class no longer takes."""
         if self._check.has_judged or not self._pieces:
             return False
         verdicts = self._check.verdicts_on(self._pieces[0])
         return bool(verdicts) and not any(isinstance(verdict, Valid) for verdict in verdicts)
+
+    async def ais_stale(self) -> bool:
+        """Do so in a thread, if it would hold up the event loop."""
+        if self._check.has_judged or not self._pieces:
+            return False
+        is_slow = self._target.is_slow(len(str(self._pieces[0].tool_calls)))
+        return await asyncio.to_thread(self.is_stale) if is_slow else self.is_stale()
 
     def finish_stream(self) -> Iterator[Any]:
         if self._include_raw:
@@ -89,14 +92,11 @@ class Collector:
             return {"raw": self._error.raw_message, "parsed": None, "parsing_error": self._error}
         raw: Any = message_chunk_to_message(_added(self._pieces))
         if not self._include_raw:
-            return self._parse(raw)
+            return self._check.answer_in(raw).value
         try:
-            return {"raw": raw, "parsed": self._parse(raw), "parsing_error": None}
+            return {"raw": raw, "parsed": self._check.answer_in(raw).value, "parsing_error": None}
         except DeepSeekError as error:
             return {"raw": raw, "parsed": None, "parsing_error": error}
-
-    def _parse(self, raw: AIMessage) -> Any:
-        return self._check.answer_in(raw).value
 
     def _add_fragment(self, fragment: ToolCallChunk) -> None:
         text = fragment["args"] or ""

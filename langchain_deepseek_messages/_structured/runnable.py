@@ -1,6 +1,5 @@
 """The runnable that `with_structured_output` returns."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from .answer_check import ARGUMENT, AnswerCheck
+from .answer_check import AnswerCheck
 from .collector import Collector
 from .target import Target
 
@@ -52,55 +51,42 @@ class StructuredOutput(Runnable[LanguageModelInput, Any]):
     ) -> AsyncIterator[Any]:
         return self._atransform_stream_with_config(_only(input), self._astream, config, **kwargs)
 
-    def _collector(self, check: AnswerCheck) -> Collector:
-        return Collector(check, include_raw=self._include_raw)
+    def _collector(self, generation: int = 0) -> Collector:
+        """Each generation has a new cache key, to get past answers that a validator once took."""
+        return Collector(AnswerCheck(self._target, generation), include_raw=self._include_raw)
 
     def _invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        for check in self._checks():
-            with self._collector(check) as collector:
-                collector.add(self.model.invoke(input, config, **kwargs, **_given(check)))
+        for generation in range(_MAX_STALE_ANSWERS):
+            with self._collector(generation) as collector:
+                collector.add(self.model.invoke(input, config, **kwargs, **collector.given))
             if not collector.is_stale():
                 break
         return collector.result()
 
     async def _ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        for check in self._checks():
-            with self._collector(check) as collector:
-                collector.add(await self.model.ainvoke(input, config, **kwargs, **_given(check)))
-            is_stale = (
-                await asyncio.to_thread(collector.is_stale)
-                if collector.is_slow
-                else collector.is_stale()
-            )
-            if not is_stale:
+        for generation in range(_MAX_STALE_ANSWERS):
+            with self._collector(generation) as collector:
+                collector.add(await self.model.ainvoke(input, config, **kwargs, **collector.given))
+            if not await collector.ais_stale():
                 break
         return collector.result()
 
-    def _checks(self) -> Iterator[AnswerCheck]:
-        """Yield checks with new cache keys, to get past answers that a validator once took."""
-        return (AnswerCheck(self._target, generation) for generation in range(_MAX_STALE_ANSWERS))
-
     def _stream(self, inputs: Iterator[Any], config: Any = None, **kwargs: Any) -> Iterator[Any]:
-        check = AnswerCheck(self._target)
-        with self._collector(check) as collector:
-            for chunk in self.model.stream(next(inputs), config, **kwargs, **_given(check)):
+        with self._collector() as collector:
+            for chunk in self.model.stream(next(inputs), config, **kwargs, **collector.given):
                 yield from collector.add(chunk)
         yield from collector.finish_stream()
 
     async def _astream(
         self, inputs: AsyncIterator[Any], config: Any = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        check, input = AnswerCheck(self._target), await anext(inputs)
-        with self._collector(check) as collector:
-            async for chunk in self.model.astream(input, config, **kwargs, **_given(check)):
+        input = await anext(inputs)
+        with self._collector() as collector:
+            async for chunk in self.model.astream(input, config, **kwargs, **collector.given):
                 for output in collector.add(chunk):
                     yield output
         for output in collector.finish_stream():
             yield output
-
-
-def _given(check: AnswerCheck) -> dict[str, Any]:
-    return {ARGUMENT: check}
 
 
 async def _only(item: Any) -> AsyncIterator[Any]:
