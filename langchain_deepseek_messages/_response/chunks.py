@@ -34,8 +34,8 @@ class ChunkWriter(Listener):
         self._result = result
         self._as_blocks = result.as_blocks
         self._held_call: ToolCallPart | None = None
-        self._held: list[str] = []
-        self._held_length = self._argument_length = 0
+        self._held = ""
+        self._argument_length = 0
         self._released_at = 0.0
 
     def take(self) -> list[ChatGenerationChunk]:
@@ -87,9 +87,9 @@ class ChunkWriter(Listener):
     def release(self) -> None:
         """Write the argument fragments that are being held."""
         if self._held_call is not None:
-            self._write_fragment(self._held_call, "".join(self._held))
-            self._argument_length += self._held_length
-            self._held_call, self._held, self._held_length = None, [], 0
+            self._write_fragment(self._held_call, self._held)
+            self._argument_length += len(self._held)
+            self._held_call, self._held = None, ""
             self._released_at = monotonic()
 
     def finish(self) -> None:
@@ -104,12 +104,10 @@ class ChunkWriter(Listener):
         if call is not self._held_call:
             self.release()
             self._held_call = call
-        self._held.append(fragment)
-        self._held_length += len(fragment)
-        is_due = (
-            self._held_length >= _JOIN_CHARACTERS or monotonic() - self._released_at > _JOIN_SECONDS
-        )
-        if is_due and self._held_length >= self._argument_length * _JOIN_SHARE:
+        self._held += fragment
+        length = len(self._held)
+        is_due = length >= _JOIN_CHARACTERS or monotonic() - self._released_at > _JOIN_SECONDS
+        if is_due and length >= self._argument_length * _JOIN_SHARE:
             self.release()
 
     def _write_fragment(self, call: ToolCallPart, arguments: str, **identity: str) -> None:

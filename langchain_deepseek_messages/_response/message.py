@@ -1,7 +1,7 @@
 """The one message that the caller gets, from the replies of a call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
 from langchain_core.messages import AIMessage
@@ -44,25 +44,19 @@ def opening_metadata(reply: ModelReply, model: str) -> Json:
     return {"model_provider": PROVIDER, "model_name": reply.model or model}
 
 
+@dataclass(eq=False)
 class CallResult:
     """Everything that a call has received: one reply, or more after follow-ups."""
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        as_blocks: bool,
-        choose_id: Callable[[str], str | None] = lambda reply_id: None,
-    ) -> None:
-        self.summary: Json = {}
-        """The metadata that tells of the whole call."""
-        self._choose_id = choose_id
-        self._ids: dict[str, str | None] = {}
-        self.model = model
-        self.as_blocks = as_blocks
-        self.replies: list[ModelReply] = []
-        self.private_replies: list[ModelReply] = []  # paid for, but not shown
-        self.reasoning_window: int | None = None
+    model: str
+    as_blocks: bool
+    choose_id: Callable[[str], str | None] = lambda reply_id: None
+    replies: list[ModelReply] = field(default_factory=list)
+    private_replies: list[ModelReply] = field(default_factory=list)  # paid for, but not shown
+    summary: Json = field(default_factory=dict)
+    """The metadata that tells of the whole call."""
+    reasoning_window: int | None = None
+    _ids: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def parts(self) -> list[Part]:
@@ -82,7 +76,7 @@ class CallResult:
     def id_for(self, first: ModelReply) -> str | None:
         """Return the message's id, which comes from its first reply."""
         if first.id not in self._ids:
-            self._ids[first.id] = self._choose_id(first.id)
+            self._ids[first.id] = self.choose_id(first.id)
         return self._ids[first.id]
 
     def add(self, reply: ModelReply, *, is_shown: bool) -> None:

@@ -1,6 +1,7 @@
 """Token counts: cumulative within a reply, summed across the replies of one call."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from langchain_core.messages import UsageMetadata
@@ -34,15 +35,22 @@ def keep_larger_usage(usage: Json, report: Json) -> None:
     """Keep the larger value of each count, since a repeated start may hold only zeros."""
     reported: Json = {}
     update_usage(reported, report)
-    _raise_counts(usage, reported)
+    _merge(usage, reported, max)
 
 
-def _raise_counts(counts: Json, reported: Json) -> None:
-    for name, value in reported.items():
+def sum_usage(usages: Iterable[Json]) -> Json:
+    total: Json = {}
+    for usage in usages:
+        _merge(total, usage, operator.add)
+    return total
+
+
+def _merge(counts: Json, others: Json, combine: Callable[[int, int], int]) -> None:
+    for name, value in others.items():
         if isinstance(value, dict):
-            _raise_counts(counts.setdefault(name, {}), value)
+            _merge(counts.setdefault(name, {}), value, combine)
         else:
-            counts[name] = max(counts.get(name, 0), value)
+            counts[name] = combine(counts.get(name, 0), value)
 
 
 def note_usage_of_error(usage: Json, body: bytes) -> None:
@@ -58,17 +66,6 @@ def _update_count(counts: Json, name: str, value: object) -> None:
     if type(value) is not int or value < 0:
         raise MalformedResponseError("The reply's usage holds something that is not a count.")
     counts[name] = value
-
-
-def sum_usage(usages: Iterable[Json]) -> Json:
-    total: Json = {}
-    for usage in usages:
-        for name, value in usage.items():
-            if isinstance(value, dict):
-                total[name] = sum_usage([total.get(name, {}), value])
-            else:
-                total[name] = total.get(name, 0) + value
-    return total
 
 
 def usage_metadata(usage: Json) -> UsageMetadata:
