@@ -9,9 +9,7 @@ from .arguments import DerivedProfile
 
 def storable_state(state: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
     """Leave out connections and all that is derived, so that no private class is named."""
-    fields = {
-        name: value for name, value in state["__dict__"].items() if name in model.model_fields
-    }
+    fields = _fields(state, model)
     if isinstance(fields["profile"], DerivedProfile):
         fields["profile"] = None
     private = {
@@ -25,8 +23,10 @@ def storable_state(state: dict[str, Any], model: type[BaseModel]) -> dict[str, A
 def restored_state(state: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
     """Fill in the connections, and the settings that were added after the pickle was made."""
     defaults = model.model_construct()
-    stored = {
-        name: value for name, value in state["__dict__"].items() if name in model.model_fields
-    }
+    fields = vars(defaults) | _fields(state, model)
     private = {**(defaults.__pydantic_private__ or {}), **state["__pydantic_private__"]}
-    return {**state, "__dict__": vars(defaults) | stored, "__pydantic_private__": private}
+    return {**state, "__dict__": fields, "__pydantic_private__": private}
+
+
+def _fields(state: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    return {name: value for name, value in state["__dict__"].items() if name in model.model_fields}

@@ -12,12 +12,8 @@ else:
     _Base = object
 
 
-def _means(setting: str) -> Any:
+def _means(setting: str | None) -> Any:
     return setting
-
-
-def _nothing() -> Any:
-    return None
 
 
 class PeerSpellings(_Base):
@@ -40,10 +36,10 @@ class PeerSpellings(_Base):
     stop_sequences: InitVar[Sequence[str] | str | None] = _means("stop")
     user: InitVar[str | None] = _means("user_id")
     # These hold other arguments, or ask for what happens anyway.
-    model_kwargs: InitVar[Mapping[str, Any] | None] = _nothing()
-    output_config: InitVar[Mapping[str, Any] | None] = _nothing()
-    reasoning: InitVar[Mapping[str, Any] | None] = _nothing()
-    stream_usage: InitVar[bool | None] = _nothing()
+    model_kwargs: InitVar[Mapping[str, Any] | None] = _means(None)
+    output_config: InitVar[Mapping[str, Any] | None] = _means(None)
+    reasoning: InitVar[Mapping[str, Any] | None] = _means(None)
+    stream_usage: InitVar[bool | None] = _means(None)
 
 
 SPELLINGS: dict[str, str] = {

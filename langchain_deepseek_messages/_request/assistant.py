@@ -11,13 +11,7 @@ from .._wire.json import Json
 from .._wire.web import wire_block, wire_citations
 from ..errors import HistoryWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, UnusableEnvelopeError, align
-from .content import (
-    CALL_TYPES,
-    REASONING_TYPES,
-    TEXT_TYPES,
-    ToolResult,
-    blocks_of,
-)
+from .content import CALL_TYPES, REASONING_TYPES, TEXT_TYPES, ToolResult, blocks_of
 from .foreign import readable_text
 from .layout import ReplyContent
 from .roles import read_openai_call
@@ -49,12 +43,7 @@ class AssistantTurn:
 
 
 class AssistantReader:
-    """Reads assistant messages.
-
-    Args:
-        warnings: Collects the repairs.
-        same_model: Says whether a name in an envelope means the model now being called.
-    """
+    """`same_model` says whether a name in an envelope means the model now being called."""
 
     def __init__(self, warnings: Warnings, same_model: Callable[[str], bool]) -> None:
         self._warnings = warnings

@@ -6,7 +6,7 @@ from .._wire.json import Json
 from .history import Conversation
 from .tool_choice import ToolChoice
 from .tools import is_server_tool, wire_name
-from .turns import AssistantWireTurn, SystemWireTurn, WireTurn
+from .turns import SystemWireTurn, WireTurn
 
 _NO_THINKING = thinking_block("")
 
@@ -17,14 +17,7 @@ def native_input(
     """Return the fields that the model reads: system, messages, tools and tool_choice."""
     tools = offered_tools(conversation.tools, choice)
     deferred = _deferred(tools, conversation.additions, choice) if config.tools_in_history else {}
-    turns = (
-        [
-            turn if turn["role"] != "assistant" else _with_thinking(turn)
-            for turn in conversation.turns
-        ]
-        if thinking
-        else conversation.turns
-    )
+    turns = list(map(_with_thinking, conversation.turns)) if thinking else conversation.turns
     fields = with_system(turns, conversation.prompts, deferred)
     if tools:
         fields["tools"] = [_declare(tool, deferred=tool["name"] in deferred) for tool in tools]
@@ -52,17 +45,15 @@ def with_system(
             reference = {"type": "tool_reference", "name": wire_name(name)}
             updates.setdefault(after, []).append({"type": "tool_addition", "tool": reference})
     messages: list[WireTurn | SystemWireTurn] = list(turns)
-    if updates:
-        messages = []
-        for count, turn in enumerate(turns, start=1):
-            messages.append(turn)
-            if count in updates:
-                messages.append({"role": "system", "content": updates[count]})
+    for after in sorted(updates, reverse=True):
+        messages.insert(after, {"role": "system", "content": updates[after]})
     return {"system": prompts[0], "messages": messages} if prompts[0] else {"messages": messages}
 
 
-def _with_thinking(turn: AssistantWireTurn) -> WireTurn:
+def _with_thinking(turn: WireTurn) -> WireTurn:
     """Give an assistant turn an empty thinking block if it has none, or the service refuses it."""
+    if turn["role"] != "assistant":
+        return turn
     for block in turn["content"]:
         if block["type"] == "thinking":
             return turn

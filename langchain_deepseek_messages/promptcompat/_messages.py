@@ -106,25 +106,19 @@ class PromptReply(ModelReply):
         for event in events:
             match event:
                 case Reasoning(text):
-                    super().append(self._thinking(), text)
+                    if not isinstance(self._current, ThinkingPart):
+                        self._current = self.open_thinking()
+                    super().append(self._current, text)
                 case Answer(text):
-                    super().append(self._text(), text)
+                    if not isinstance(self._current, TextPart):
+                        self._current = super().open_text()
+                    super().append(self._current, text)
                 case Arguments(name, text):
                     self._add_arguments(self._call(name), text)
                 case Call(name):
                     self._end_call(self._call(name), None)
                 case InvalidCall(name, _, error):
                     self._end_call(self._call(name), error)
-
-    def _thinking(self) -> ThinkingPart:
-        if not isinstance(self._current, ThinkingPart):
-            self._current = self.open_thinking()
-        return self._current
-
-    def _text(self) -> TextPart:
-        if not isinstance(self._current, TextPart):
-            self._current = super().open_text()
-        return self._current
 
     def _call(self, name: str) -> ToolCallPart:
         if not isinstance(self._current, ToolCallPart):

@@ -7,7 +7,6 @@ import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email import message_from_bytes, policy
-from email.message import Message
 from functools import partial
 from typing import cast
 
@@ -143,7 +142,8 @@ class FilesRoutes:
         head = f"Content-Type: {request.headers.get('content-type')}\r\n\r\n".encode()
         form: dict[object, str] = {}
         for part in message_from_bytes(head + request.content, policy=policy.HTTP).iter_parts():
-            name, data = part.get_param("name", header="content-disposition"), _payload(part)
+            name = part.get_param("name", header="content-disposition")
+            data = cast(bytes, part.get_payload(decode=True))
             if name == "file":  # as at DeepSeek, fields after the file come too late
                 filename = part.get_filename("")
                 return self._store_upload(data, filename, part.get_content_type(), form)
@@ -178,10 +178,6 @@ class FilesRoutes:
             "last_id": page[-1] if page else None,
             "has_more": len(rest) > limit,
         }
-
-
-def _payload(part: Message) -> bytes:
-    return cast(bytes, part.get_payload(decode=True))
 
 
 def _describe(file: StoredFile) -> Json:

@@ -59,10 +59,11 @@ class References:
             uri, fragment = urldefrag(urljoin(self._base_at(source), reference))
             if fragment and not fragment.startswith("/"):
                 return self._named.get(f"{uri}#{fragment}")
+            steps = steps_of(fragment)
             # People paste schemas with ids into each other, and mean the outermost root.
             for start in self._named.get(uri), () if reference.startswith("#") else None:
-                if start is not None and _is_schema(at(self._root, start + steps_of(fragment))):
-                    return start + steps_of(fragment)
+                if start is not None and isinstance(at(self._root, start + steps), dict | bool):
+                    return start + steps
         return None
 
     def _base_at(self, path: Path) -> str:
@@ -86,10 +87,6 @@ class References:
                     fragment = name.partition("#")[2]
                     named.setdefault(self._base_at(path) + (fragment and f"#{fragment}"), path)
         return named
-
-
-def _is_schema(value: object) -> bool:
-    return isinstance(value, dict | bool)
 
 
 def _objects(value: Any, path: Path) -> Iterator[tuple[Path, Json]]:
