@@ -1,4 +1,7 @@
-"""Chat, streaming, an agent loop, structured output, overflow and `check`, on each real server."""
+"""Chat, streaming, an agent loop, structured output, overflow and `check`, on each real server.
+
+All but `check` run in both reply modes.
+"""
 
 import json
 import subprocess
@@ -21,11 +24,10 @@ def host(request, tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def model(host):
-    return ChatDeepSeekMessages(
-        base_url=host.url, model=host.model, api_key=host.key, **host.settings
-    )
+@pytest.fixture(params=["stream", "whole"])
+def model(host, request):
+    settings = {"reply_mode": request.param, **host.settings}
+    return ChatDeepSeekMessages(base_url=host.url, model=host.model, api_key=host.key, **settings)
 
 
 def example(city, name, arguments):

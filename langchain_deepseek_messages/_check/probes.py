@@ -11,6 +11,13 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic import BaseModel
 
 from ..chat_models import ChatDeepSeekMessages
+from ..errors import (
+    InvalidRequestError,
+    MalformedResponseError,
+    NotFoundError,
+    ServerError,
+    StreamClosedError,
+)
 from ..history._updates import superseding
 
 _THINKING: dict[str, Any] = {"thinking": True, "reasoning_effort": "low", "max_tokens": 300}
@@ -43,7 +50,12 @@ class City(BaseModel):
 
 
 def chat(model: ChatDeepSeekMessages) -> None:
-    reply = model.invoke(_GREETING)
+    try:
+        reply = model.invoke(_GREETING)
+    except NotFoundError:
+        raise
+    except (InvalidRequestError, MalformedResponseError, ServerError, StreamClosedError):
+        reply = model.invoke(_GREETING, reply_mode="whole")  # it may refuse only streams
     _require(reply.text or reply.additional_kwargs.get("reasoning_content"), "the reply was empty")
 
 

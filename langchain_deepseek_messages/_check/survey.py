@@ -31,6 +31,12 @@ PROBES: dict[str, Probe] = {
     "token counting": probes.token_counting,
 }
 _SYSTEM_UPDATES = ("system updates in history", "an update drops old rules")
+# What to set when a probe fails. The probes that follow it are run with that.
+_WORKAROUNDS: dict[str, dict[str, Any]] = {
+    "streaming": {"reply_mode": "whole", "disable_streaming": True},
+    "thinking and its replay": {"thinking": False},
+    "native tools": {"tool_mode": "prompt"},
+}
 _FATAL_CODES = ("AUTH", "MISSING_CREDENTIAL", "QUOTA")
 
 
@@ -56,9 +62,8 @@ def survey(model: ChatDeepSeekMessages, announce: Callable[[str], None]) -> Iter
         yield finding
         if finding.is_fatal:
             return
-        if name == "native tools" and not finding.works:
-            # The probes that follow then show what prompt mode can do here.
-            model = model.model_copy(update={"tool_mode": "prompt"})
+        if name in _WORKAROUNDS and not finding.works:
+            model = model.model_copy(update=_WORKAROUNDS[name])
 
 
 def _run(name: str, probe: Probe, model: ChatDeepSeekMessages, assumed: bool | None) -> Finding:
@@ -93,10 +98,8 @@ def suggest_arguments(model: ChatDeepSeekMessages, findings: list[Finding]) -> d
     arguments: dict[str, Any] = {"model": model.model}
     if len(works) < len(PROBES):
         return arguments
-    if not works["thinking and its replay"]:
-        arguments["thinking"] = False
-    if not works["native tools"]:
-        arguments["tool_mode"] = "prompt"
+    for name, workaround in _WORKAROUNDS.items():
+        arguments |= {} if works[name] else workaround
     takes_updates = all(works[name] for name in _SYSTEM_UPDATES)
     if takes_updates != config.system_in_history and not (config.is_official and takes_updates):
         arguments["mid_conversation_system_messages"] = takes_updates

@@ -40,6 +40,13 @@ def test_a_difference_at_deepseek_is_marked(check):
     assert "mid_conversation_system_messages=False" in printed.out
 
 
+def test_a_host_that_refuses_streams_gets_whole_replies(check):
+    _, printed = check(lambda r: Status(400) if r.body["stream"] else capable(r), "--json")
+    assert failing(printed) == {"streaming": "INVALID_REQUEST (HTTP 400)"}
+    expected = {"model": "deepseek-flash", "reply_mode": "whole", "disable_streaming": True}
+    assert json.loads(printed.out)["arguments"] == expected
+
+
 def failing(printed):
     probes = json.loads(printed.out)["probes"]
     return {name: probe["problem"] for name, probe in probes.items() if not probe["works"]}
