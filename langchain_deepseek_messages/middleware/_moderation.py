@@ -11,7 +11,8 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     PrivateStateAttr,
 )
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
@@ -41,8 +42,7 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
     When a request is refused, the model is asked again with a note in place of the tool results
     since the last reply and, if that is not enough, of that reply. A refused user message raises
     `ContentRefusedError`, and is withheld from later turns. The agent's state changes only once
-    a request with the notes is accepted. Nothing is ever reworded to get it past review. List it
-    ahead of `PromptCacheMiddleware`.
+    a request with the notes is accepted. Nothing is ever reworded to get it past review.
     """
 
     state_schema = _ModerationState
@@ -53,9 +53,15 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
         return LruCache(10_000, seconds=86_400)
 
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
-        unanswered = [message for message in _unreviewed(state["messages"]) if _is_users(message)]
+        update, messages = {}, state["messages"]
+        if any(message.id is None for message in _unreviewed(messages)):
+            # A deep agent gives a string no id, and only a message with one can be replaced.
+            messages = add_messages([], [message.model_copy() for message in messages])
+            update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
+        unanswered = [message for message in _unreviewed(messages) if _is_users(message)]
         seen = {*state.get("deepseek_new_input", ()), *state.get("deepseek_failed_input", ())}
         return {
+            **update,
             "deepseek_new_input": [message.id for message in unanswered if message.id not in seen],
             "deepseek_failed_input": [message.id for message in unanswered if message.id in seen],
         }

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain_core.messages import ChatMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -126,3 +127,20 @@ def test_the_models_own_refused_reply_is_withheld_and_the_users_messages_are_not
         say("One")
     with pytest.warns(HistoryWarning, match="1 message"):
         assert [message.text for message in say("Two")[2:]] == ["One", "Two", "Done."]
+
+
+def test_a_deep_agent_withholds_input_that_was_a_string():
+    refusal = Status(400, "Content Exists Risk")
+    emulator = Emulator(lambda request: refusal if "BADWORD" in request.prompt else "OK")
+    agent = create_deep_agent(
+        emulator.chat_model(),
+        middleware=[ModerationRecoveryMiddleware()],
+        checkpointer=InMemorySaver(),
+    )
+    agent.invoke({"messages": "Hi"}, THREAD)
+    with pytest.raises(ContentRefusedError):
+        agent.invoke({"messages": "BADWORD"}, THREAD)
+    with pytest.warns(HistoryWarning):
+        agent.invoke({"messages": "Next"}, THREAD)
+    texts = [message.text[:5] for message in agent.invoke({"messages": "More"}, THREAD)["messages"]]
+    assert texts == ["Hi", "OK", "[This", "Next", "OK", "More", "OK"]
