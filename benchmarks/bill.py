@@ -26,6 +26,7 @@ from langchain_core.messages import HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.tools import StructuredTool
 
+from langchain_deepseek_messages.errors import SettingsWarning
 from langchain_deepseek_messages.history import trim_in_steps
 from langchain_deepseek_messages.middleware import (
     CompactionMiddleware,
@@ -109,7 +110,8 @@ def fan_out(questions=200, **settings):
     """Ask about one document. A reply takes two seconds, and a cache entry two more to build."""
     model = model_on(lambda request: Stall(text("Answer", 300), seconds=2), 2, **settings)
     document = text("Document", 30_000)
-    asyncio.run(model.abatch([f"{document}\n\nQuestion {n}?" for n in range(questions)]))
+    with warnings.catch_warnings(action="ignore", category=SettingsWarning):  # of the misses
+        asyncio.run(model.abatch([f"{document}\n\nQuestion {n}?" for n in range(questions)]))
 
 
 @dynamic_prompt
@@ -179,7 +181,8 @@ WORK = {
         "trim_in_steps": partial(chat, trimmers(16_000)[1]),
     },
     "200 questions on one 30k document": {
-        "abatch": fan_out,  # it passes its keywords to the model
+        "abatch": fan_out,
+        "abatch with warm_prefix=True": partial(fan_out, warm_prefix=True),
     },
     "30 turns with the time in the prompt": {
         "as it is": partial(agent, 30, ours(with_the_time)),

@@ -1,6 +1,6 @@
-"""Structured extraction over thousands of documents. Interrupt it, and it resumes where it was.
+"""An overnight job: structured extraction over thousands of documents, inside a budget.
 
-The progress bar needs `tqdm`. The model finds the account's concurrency limit by itself.
+Stop it in any way, and it resumes where it was. The progress bar needs `tqdm`.
 """
 
 import argparse
@@ -14,7 +14,16 @@ from pydantic import BaseModel
 from tqdm import tqdm
 
 from langchain_deepseek_messages import DeepSeekError
+from langchain_deepseek_messages.errors import AuthenticationError, QuotaError, SpendLimitError
+from langchain_deepseek_messages.spend import OffPeakLimiter, track_spend
 from langchain_deepseek_messages.testing import Call, Reply, Stall
+
+# What every call shares goes first, so that it is cached. Put your rules and examples here.
+INSTRUCTIONS = "".join(f"Rule {n}: copy each figure as the invoice has it.\n" for n in range(200))
+PEAK_PRICES = {"input": 0.30, "cache_read": 0.006, "output": 1.20}  # USD a million tokens, on Flash
+OUTPUT_TOKENS = 60  # a guess, for the estimate
+WORKERS = 500  # the model finds the account's real limit by itself
+ENDS_THE_JOB = (AuthenticationError, QuotaError, SpendLimitError)
 
 
 class Invoice(BaseModel):
@@ -26,41 +35,90 @@ def read_invoice(request):
     """The emulator's script: a right answer, after a tenth of a second."""
     number, total = re.search(r"Invoice (\d+): ([\d.]+)", request.prompt).groups()
     answer = Call("Invoice", {"number": int(number), "total": float(total)})
-    return Stall(Reply(calls=[answer]), seconds=0.1, after=1)
+    return Stall(Reply(calls=[answer]), seconds=0.1)
 
 
 def finished_ids(path):
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return {json.loads(line)["id"] for line in lines}
+    """Read the results so far, and remove the torn line that a crash may have left."""
+    with path.open("a+b") as file:
+        file.seek(0)
+        whole_lines = b"".join(line for line in file if line.endswith(b"\n"))
+        file.truncate(len(whole_lines))
+    return {json.loads(line)["id"] for line in whole_lines.splitlines()}
 
 
-async def extract_all(documents, path):
-    """Append each result as it comes. A document that fails is tried again on the next run."""
-    extract = chat_model(read_invoice, concurrency_limit=50).with_structured_output(Invoice)
-    done = finished_ids(path)
-    ids = [name for name in documents if name not in done]
-    results = extract.abatch_as_completed([documents[name] for name in ids], return_exceptions=True)
-    failures = 0
-    progress = tqdm(total=len(documents), initial=len(documents) - len(ids), unit="document")
-    with progress, path.open("a", encoding="utf-8", buffering=1) as output:
-        async for index, invoice in results:
-            if isinstance(invoice, DeepSeekError):
-                failures += 1
-                progress.write(f"{ids[index]}: {invoice}")
-            elif isinstance(invoice, Exception):
-                raise invoice
-            else:
-                output.write(json.dumps({"id": ids[index], **invoice.model_dump()}) + "\n")
+def print_estimate(model, documents):
+    shared = len(documents) * model.get_num_tokens_from_messages([INSTRUCTIONS], tools=[Invoice])
+    own = sum(map(model.get_num_tokens, documents.values()))
+    rest = own * PEAK_PRICES["input"] + len(documents) * OUTPUT_TOKENS * PEAK_PRICES["output"]
+    warm, cold = ((rest + shared * PEAK_PRICES[kind]) / 1e6 for kind in ("cache_read", "input"))
+    print(f"{len(documents)} to do: about ${warm:.3f} at peak, or ${cold:.3f} with no cache hit.")
+
+
+async def extract_all(model, documents, output):
+    """Write each result as it comes, and return the errors by document."""
+    extract = model.with_structured_output(Invoice)
+    waiting, failures = list(reversed(documents)), {}
+
+    async def work():
+        while waiting:
+            name = waiting.pop()
+            try:
+                invoice = await extract.ainvoke([("system", INSTRUCTIONS), documents[name]])
+                output.write(json.dumps({"id": name, **invoice.model_dump()}) + "\n")
+            except DeepSeekError as error:
+                failures[name] = error
+                if isinstance(error, ENDS_THE_JOB):
+                    waiting.clear()  # the calls in flight are paid for, so they may finish
             progress.update()
-    print(f"{len(ids) - failures} extracted, {len(done)} done before, {failures} failed: {path}")
+
+    with tqdm(total=len(documents), unit="document") as progress:
+        await asyncio.gather(*(work() for _ in range(WORKERS)))
+    return failures
+
+
+def print_failures(failures):
+    stops = [error for error in failures.values() if isinstance(error, ENDS_THE_JOB)]
+    for name, error in failures.items():
+        if not isinstance(error, ENDS_THE_JOB):
+            print(f"{name}: {error}")
+    if stops:
+        print(f"Stopped early: {stops[0]}")
+
+
+def main(options):
+    model = chat_model(
+        read_invoice,
+        concurrency_limit=50,
+        cache="documented",
+        warm_prefix=True,
+        reply_mode="whole",
+        rate_limiter=OffPeakLimiter() if options.off_peak else None,
+    )
+    invoices = {
+        f"doc-{n}": f"Invoice {n}: {n * 1.5} yuan is due." for n in range(options.documents)
+    }
+    done = finished_ids(options.output)
+    documents = {name: text for name, text in invoices.items() if name not in done}
+    print_estimate(model, documents)
+    with (
+        track_spend(limit=options.budget) as spend,
+        options.output.open("a", encoding="utf-8", buffering=1) as output,
+    ):
+        print_failures(asyncio.run(extract_all(model, documents, output)))
+    extracted = len(finished_ids(options.output)) - len(done)
+    print(
+        f"{extracted} extracted, {len(done)} done before, {len(documents) - extracted} left for "
+        f"the next run, ${spend.total:.3f} spent: {options.output}"
+    )
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--documents", type=int, default=2000)
+parser.add_argument("--budget", type=float, default=5.0, help="USD for this run")
+parser.add_argument("--off-peak", action="store_true", help="wait for half price")
 parser.add_argument("--output", type=Path, default=Path("invoices.jsonl"))
-options = parser.parse_args()
-invoices = {f"doc-{n}": f"Invoice {n}: {n * 1.5} yuan is due." for n in range(options.documents)}
 try:
-    asyncio.run(extract_all(invoices, options.output))
+    main(parser.parse_args())
 except KeyboardInterrupt:
     print("Interrupted. Run it again to resume.")

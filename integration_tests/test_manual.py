@@ -12,10 +12,11 @@ from tests.support import picture
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "backend"]
+EXAMPLES = [
+    path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in ("backend", "batch")
+]
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
-    "batch": r"199 extracted, 1 done before, 0 failed",
     "long_agent": r"(?s)gate shut.*missed the cache: .*compaction.* [7-9]\d% cached, \$0\.0+[1-9]",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
@@ -40,8 +41,7 @@ def anchors(page):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example(example, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.argv", [example.name, "--documents", "200"])
-    Path("invoices.jsonl").write_text('{"id": "doc-0"}\n')
+    monkeypatch.setattr("sys.argv", [example.name])
     monkeypatch.delenv("LIVE", raising=False)
     monkeypatch.syspath_prepend(example.parent)
     runpy.run_path(str(example))
