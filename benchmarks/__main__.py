@@ -10,11 +10,11 @@ from functools import partial
 
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 
-from . import cache, paced, shares
+from . import cache, paced, shares, thousands
 from .clients import CLIENTS, PEERS, ours
 from .frames import replay
 from .loopback import serve
-from .measure import ColdStart, Trial, frozen_heap, interleave
+from .measure import ColdStart, Trial, frozen_heap, interleave, paired_ratio
 from .workloads import WORKLOADS
 
 
@@ -29,9 +29,8 @@ def header(*cells):
 
 
 def compare(label, costs):
-    ratio = costs["ours"].seconds / min(costs[peer].seconds for peer in PEERS)
     cells = [f"{c.seconds * 1e3:,.1f} ms, {c.peak_bytes / 2**20:.2f} MiB" for c in costs.values()]
-    row(label, *cells, f"{ratio:.2f}")
+    row(label, *cells, paired_ratio(costs["ours"], [costs[peer] for peer in PEERS]))
 
 
 def cpu(workloads, url, runner, rounds):
@@ -41,18 +40,32 @@ def cpu(workloads, url, runner, rounds):
         compare(workload.label, interleave(trials, rounds))
 
 
-def at_a_models_pace(works, runner, rounds, clients):
-    header("Work: CPU in µs a token (wall time over the model's)", *clients)
+def at_a_models_pace(works, runner, rounds):
+    header("Work", "Client", "CPU a call", "Wall time / the model's", "CPU / faster peer's")
     for tls in False, True:
         with paced.paced_server(tls=tls) as url:
             for work in works:
-                # The peers take most of a minute over the largest, so it is run once.
-                times = rounds if work.count <= 200 else 1
-                costs = [
-                    paced.measure(work, paced.CLIENTS[name], url, runner, times) for name in clients
-                ]
-                cells = [f"{cpu:,.0f} ({wall:.2f})" for cpu, wall in costs]
-                row(work.label + (", TLS" if tls else ""), *cells)
+                compare_paced(work, url, runner, rounds)
+
+
+def compare_paced(work, url, runner, rounds):
+    names = [*work.clients, *PEERS]
+    trials = {name: paced.PacedTrial(work, paced.CLIENTS[name], url, runner) for name in names}
+    # The peers take most of a minute over the largest, so it is run once.
+    costs = interleave(trials, rounds if work.count <= 200 else 1)
+    label = work.label + (", TLS" if url.startswith("https") else "")
+    for name, cost in costs.items():
+        ratio = "" if name in PEERS else paired_ratio(cost, [costs[peer] for peer in PEERS])
+        per_call = f"{cost.seconds / work.count * 1e3:.1f} ms"
+        row(label, name, per_call, f"{trials[name].slowdown:.2f}", ratio)
+
+
+def thousands_at_once(rounds):
+    header("2,500 `ainvoke`s on one core", "Wall time / the model's", "CPU a call", "Peak memory")
+    thousands.allow_many_files()
+    with paced.paced_server(tls=False) as url:
+        for name, (slowdown, seconds, peak) in thousands.measure(url, rounds).items():
+            row(name, f"{slowdown:.2f}", f"{seconds * 1e3:.2f} ms", f"{peak / 2**20:.0f} MiB")
 
 
 def cold_start(url, rounds):
@@ -114,30 +127,32 @@ def where_cpu_goes(workloads, url, runner):
 def main():
     by_name = {workload.name: workload for workload in WORKLOADS}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15, help="timings of each client")
+    parser.add_argument("--rounds", type=int, default=25, help="timings of each client")
     parser.add_argument("--only", nargs="+", choices=by_name, help="compare just these workloads")
     parser.add_argument("--profile", choices=by_name, help="profile our client at one workload")
     paced_by_name = {work.name: work for work in paced.PACED}
     parser.add_argument("--paced", nargs="+", choices=paced_by_name, help="just these paced rows")
-    parser.add_argument("--no-peers", action="store_true", help="leave the peers out of those")
+    parser.add_argument("--thousands", action="store_true", help="just the 2,500 calls at once")
     parser.add_argument("--shares", action="store_true", help="show which packages use our CPU")
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     with serve(replay) as url, asyncio.Runner() as runner:
-        clients = [name for name in paced.CLIENTS if not (options.no_peers and name in PEERS)]
         paced_rounds = max(1, options.rounds // 5)
         if options.paced:
             works = [paced_by_name[name] for name in options.paced]
-            at_a_models_pace(works, runner, paced_rounds, clients)
+            at_a_models_pace(works, runner, paced_rounds)
+        elif options.thousands:
+            thousands_at_once(paced_rounds)
         elif options.shares:
-            names = "invoke", "history", "long-invoke"
+            names = "invoke", "long-invoke", "long-whole"
             where_cpu_goes([by_name[name] for name in names], url, runner)
         elif options.profile:
             profile(by_name[options.profile], url, runner)
         elif options.only:
             cpu([by_name[name] for name in options.only], url, runner, options.rounds)
         else:
-            at_a_models_pace(paced.PACED, runner, paced_rounds, clients)
+            at_a_models_pace(paced.PACED, runner, paced_rounds)
+            thousands_at_once(paced_rounds)
             cpu(WORKLOADS, url, runner, options.rounds)
             cold_start(url, options.rounds)
             growth(WORKLOADS, url, runner, max(1, options.rounds // 5))

@@ -11,6 +11,14 @@ def ours_on_aiohttp(url):
     return ours(url, http_backend="aiohttp")
 
 
+def ours_whole(url):
+    return ours(url, reply_mode="whole")
+
+
+def ours_whole_on_aiohttp(url):
+    return ours(url, reply_mode="whole", http_backend="aiohttp")
+
+
 def anthropic(url):
     from langchain_anthropic import ChatAnthropic
 

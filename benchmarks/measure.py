@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from .clients import ours
 from .frames import expected_text
 
 COLD_START = """
@@ -27,8 +28,23 @@ print(json.dumps([text, seconds, int(peak) * 1024]))
 
 @dataclass(frozen=True)
 class Cost:
-    seconds: float
-    peak_bytes: int
+    samples: list[float]
+    """The CPU seconds of each round."""
+    peak_bytes: int = 0
+
+    @property
+    def seconds(self):
+        return statistics.median(self.samples)
+
+
+def paired_ratio(own, peers):
+    """Return the median and the quartiles of our CPU over the faster peer's in the same round."""
+    faster = min(peers, key=lambda cost: cost.seconds)
+    ratios = [one / other for one, other in zip(own.samples, faster.samples, strict=True)]
+    if len(ratios) == 1:
+        return f"{ratios[0]:.2f}"
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{median:.2f} ({low:.2f} to {high:.2f})"
 
 
 @contextmanager
@@ -49,7 +65,8 @@ class Trial:
         size = workload.size * scale
         self._tokens = workload.tokens or size
         self._repeats = workload.repeats
-        model = build_client(f"{url}/{workload.kind}/{self._tokens}")
+        settings = workload.settings if build_client is ours else {}
+        model = build_client(f"{url}/{workload.kind}/{self._tokens}", **settings)
         self.work = workload.prepare(model, runner, size)
         self._samples = []
         check(self.work(), self._tokens)  # also warms up imports and connections
@@ -68,7 +85,7 @@ class Trial:
         self.work()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return Cost(statistics.median(self._samples), peak)
+        return Cost(self._samples, peak)
 
 
 class ColdStart:
@@ -89,7 +106,7 @@ class ColdStart:
         return subprocess.check_output(self._command, cwd=root, env=env, timeout=120)
 
     def cost(self):
-        return Cost(statistics.median(self._samples), self._peak)
+        return Cost(self._samples, self._peak)
 
 
 def check(outputs, tokens):
@@ -99,7 +116,9 @@ def check(outputs, tokens):
 
 def interleave(trials, rounds):
     """Take turns, so that a change in the machine's speed hits every client alike."""
+    order = list(trials.values())
     for _ in range(rounds):
-        for trial in trials.values():
+        order.reverse()  # or one would always find the caches as another had left them
+        for trial in order:
             trial.sample()
     return {name: trial.cost() for name, trial in trials.items()}

@@ -13,15 +13,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from .clients import PEERS, ours, ours_on_aiohttp
+from .clients import PEERS, ours, ours_on_aiohttp, ours_whole, ours_whole_on_aiohttp
 from .frames import sse_frames, whole_reply
 from .loopback import END_OF_BODY, chunk, head, serve
-from .measure import check, frozen_heap
+from .measure import Cost, check, frozen_heap
 from .workloads import read_astream
 
 TOKENS, TOKENS_PER_SECOND = 400, 100
 MODEL_SECONDS = TOKENS / TOKENS_PER_SECOND
-CLIENTS = {"ours": ours, "ours on aiohttp": ours_on_aiohttp, **PEERS}
+CLIENTS = {
+    "streamed": ours,
+    "streamed, aiohttp": ours_on_aiohttp,
+    "whole": ours_whole,
+    "whole, aiohttp": ours_whole_on_aiohttp,
+    **PEERS,
+}
 
 
 @cache
@@ -92,13 +98,22 @@ class PacedWork:
     label: str
     run: Callable
     count: int
+    clients: tuple[str, ...]
+    """Those of ours for which it makes a difference."""
 
 
+_STREAMED = ("streamed", "streamed, aiohttp")
 PACED = [
-    PacedWork("ainvokes", "200 `ainvoke`s at once", _at_once(_ainvoke), 200),
-    PacedWork("threads", "20 `invoke`s on threads", _on_threads, 20),
-    PacedWork("astreams", "20 `astream`s", _at_once(read_astream), 20),
-    PacedWork("crowd", "400 `astream`s", _at_once(read_astream), 400),
+    PacedWork(
+        "ainvokes",
+        "200 `ainvoke`s at once",
+        _at_once(_ainvoke),
+        200,
+        ("whole", "whole, aiohttp", *_STREAMED),
+    ),
+    PacedWork("threads", "20 `invoke`s on threads", _on_threads, 20, ("whole", "streamed")),
+    PacedWork("astreams", "20 `astream`s", _at_once(read_astream), 20, _STREAMED),
+    PacedWork("crowd", "400 `astream`s", _at_once(read_astream), 400, _STREAMED),
 ]
 
 
@@ -124,25 +139,35 @@ def paced_server(*, tls):
 
 def works_to_profile(url, runner):
     """Yield the rows that we lose. A profile sees one thread, so one `invoke` stands for twenty."""
-    models = {name: CLIENTS[name](f"{url}/{TOKENS}") for name in ("ours", "ours on aiohttp")}
-    for name in models:
-        check(PACED[0].run(CLIENTS[name](f"{url}/5"), 1, runner), 5)  # imports
-    ainvokes, _, _, crowd = PACED
-    for work, name in (ainvokes, "ours"), (ainvokes, "ours on aiohttp"), (crowd, "ours on aiohttp"):
-        yield f"{work.label}, {name}", partial(work.run, models[name], work.count, runner)
+    ainvokes = PACED[0]
+    for name in ainvokes.clients:
+        check(ainvokes.run(CLIENTS[name](f"{url}/5"), 1, runner), 5)  # imports
+        model = CLIENTS[name](f"{url}/{TOKENS}")
+        yield f"{ainvokes.label}, {name}", partial(ainvokes.run, model, ainvokes.count, runner)
     check([ours(f"{url}/5").invoke("Go.").text], 5)
-    yield "A paced `invoke`", partial(models["ours"].invoke, "Go.")
+    yield "A paced `invoke`, streamed", partial(ours(f"{url}/{TOKENS}").invoke, "Go.")
 
 
-def measure(work, build, url, runner, rounds):
-    """Return the median CPU in microseconds a token, and wall time over the model's own."""
-    check(work.run(build(f"{url}/5"), 1, runner), 5)  # imports
-    model, samples = build(f"{url}/{TOKENS}"), []
-    for _ in range(rounds):
+class PacedTrial:
+    """One client at one piece of paced work."""
+
+    def __init__(self, work, build, url, runner):
+        check(work.run(build(f"{url}/5"), 1, runner), 5)  # imports
+        self._run = partial(work.run, build(f"{url}/{TOKENS}"), work.count, runner)
+        self._samples, self._walls = [], []
+
+    def sample(self):
         with frozen_heap():
             cpu, wall = time.process_time(), time.monotonic()
-            outputs = work.run(model, work.count, runner)
-            samples.append((time.process_time() - cpu, time.monotonic() - wall))
+            outputs = self._run()
+            self._samples.append(time.process_time() - cpu)
+            self._walls.append(time.monotonic() - wall)
         check(outputs, TOKENS)
-    cpu, wall = map(statistics.median, zip(*samples, strict=True))
-    return cpu / (work.count * TOKENS) * 1e6, wall / MODEL_SECONDS
+
+    def cost(self):
+        return Cost(self._samples)
+
+    @property
+    def slowdown(self):
+        """The median wall time over the model's own."""
+        return statistics.median(self._walls) / MODEL_SECONDS

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 THOUGHT = "I should write it. " * 10
+WHOLE = {"reply_mode": "whole"}
 SIGNATURE = "s" * 36
 
 
@@ -20,6 +21,7 @@ class Workload:
     tokens: int | None = None  # of the reply, where that is not what `size` counts
     kind: str = "text"
     repeats: int = 1
+    settings: Mapping = field(default_factory=dict)  # of our client
 
 
 def tool(name):
@@ -124,9 +126,13 @@ WORKLOADS = [
     Workload("stream", "`stream`, 3,000 deltas", stream, 3000),
     Workload("astream", "`astream`, 3,000 deltas", astream, 3000),
     Workload("call", "One tool call in 3,000 fragments", tool_call, 3000, kind="call"),
-    Workload("invoke", "`invoke`, 30-token reply", invoke, 30, repeats=50),
+    Workload("invoke", "`invoke`, 30 tokens, streamed", invoke, 30, repeats=20),
+    Workload("whole", "`invoke`, 30 tokens, whole", invoke, 30, repeats=20, settings=WHOLE),
     Workload("history", "400 plain messages, 30 tools", plain_history, 400, 30, repeats=10),
     Workload("thread", "400 messages with thinking, 30 tools", own_history, 400, 30, repeats=10),
     Workload("concurrent", "100 concurrent `astream`s of 30 tokens", concurrent, 100, 30),
-    Workload("long-invoke", "`invoke`, 3,000-token reply", invoke, 3000, repeats=3),
+    Workload("long-invoke", "`invoke`, 3,000 tokens, streamed", invoke, 3000, repeats=3),
+    Workload(
+        "long-whole", "`invoke`, 3,000 tokens, whole", invoke, 3000, repeats=20, settings=WHOLE
+    ),
 ]
