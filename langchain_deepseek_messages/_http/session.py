@@ -43,8 +43,11 @@ class _Exchange:
         self._borrowed: Connection[Any] | None = None
         self._response: httpx.Response | None = None
         self._reader: BatchedReader | None = None
-        self._failure: Exception | None = None  # what came before it is read first
         self._read_to_end = False
+
+    @property
+    def _has_whole_body(self) -> bool:
+        return self._reader is not None and self._reader.has_whole_body
 
     def _batch_reads(self, response: httpx.Response, kind: type[BatchedReader]) -> None:
         """Batch the reads of a connection of ours, if that sees the body as we do."""
@@ -59,7 +62,7 @@ class _Exchange:
     def _forget(self) -> tuple[httpx.Response | None, Connection[Any] | None, bool]:
         """Return the response, its connection, and whether that can be used again."""
         held = self._response, self._borrowed, self._read_to_end
-        self._response = self._borrowed = self._reader = self._failure = None
+        self._response = self._borrowed = self._reader = None
         self._read_to_end = False
         return held
 
@@ -87,7 +90,7 @@ class Session(_Exchange):
         return response
 
     def read(self, limit: float | None, pause: float | None = None) -> bytes:
-        if limit is None:
+        if limit is None or self._has_whole_body:
             return self._read(pause)
         with self._hang_up_after(limit):
             return self._read(pause)
@@ -113,21 +116,11 @@ class Session(_Exchange):
             self._stream = info["return_value"]
 
     def _read(self, pause: float | None) -> bytes:
-        if self._failure:
-            raise self._failure
-        reader = self._reader
-        if reader:
-            reader.pause = pause
-        chunks = [next(self._body, b"")]
-        if reader and pause is not None:
-            reader.pause = 0.0
-            try:
-                while chunks[-1] and reader.has_more_after(chunks[-1]):
-                    chunks.append(next(self._body, b""))
-            except Exception as failure:
-                self._failure = failure
-        self._read_to_end = not chunks[-1]
-        return b"".join(chunks)
+        if self._reader:
+            self._reader.pause = pause
+        data = next(self._body, b"")
+        self._read_to_end = not data
+        return data
 
     @contextmanager
     def _hang_up_after(self, seconds: float) -> Iterator[None]:
@@ -166,24 +159,15 @@ class AsyncSession(_Exchange):
         return response
 
     async def read(self, limit: float | None, pause: float | None = None) -> bytes:
-        if self._failure:
-            raise self._failure
         if self._pausable:
             self._pausable.pause = pause
-        if limit is None:
-            chunks = [await anext(self._body, b"")]
+        if limit is None or self._has_whole_body:
+            data = await anext(self._body, b"")
         else:
             async with asyncio.timeout(limit):
-                chunks = [await anext(self._body, b"")]
-        if self._reader and pause is not None:
-            self._reader.pause = 0.0
-            try:
-                while chunks[-1] and self._reader.has_more_after(chunks[-1]):
-                    chunks.append(await anext(self._body, b""))
-            except Exception as failure:
-                self._failure = failure
-        self._read_to_end = not chunks[-1]
-        return b"".join(chunks)
+                data = await anext(self._body, b"")
+        self._read_to_end = not data
+        return data
 
     async def close(self) -> None:
         response, connection, is_reusable = self._forget()

@@ -25,26 +25,15 @@ class Send(Step[httpx.Response]):
 
 @dataclass
 class Read(Step[bytes]):
-    """Return the next bytes of the body, or none at its end. `limit` shortens the time-out."""
+    """Return the next bytes of the body, or none at its end."""
 
     limit: float | None = None
+    """Shortens the time-out."""
+    pause: float | None = None
+    """Lets this many seconds of the body arrive first, and returns all that has."""
 
     def run(self, session: Session) -> bytes:
-        return session.read(self.limit)
+        return session.read(self.limit, self.pause)
 
     def arun(self, session: AsyncSession) -> Awaitable[bytes]:
-        return session.read(self.limit)
-
-
-@dataclass
-class ReadInBulk(Step[bytes]):
-    """Like `Read`, but let `seconds` of the body arrive first, and return all that has."""
-
-    seconds: float
-    limit: float | None
-
-    def run(self, session: Session) -> bytes:
-        return session.read(self.limit, self.seconds)
-
-    def arun(self, session: AsyncSession) -> Awaitable[bytes]:
-        return session.read(self.limit, self.seconds)
+        return session.read(self.limit, self.pause)
