@@ -17,6 +17,7 @@ EXAMPLES = [
 ]
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
+    "chat_backend": r"(?s)cannot be read.*\[reasoning\].*\[stopped\].*used up.*acme has spent",
     "long_agent": r"(?s)gate shut.*missed the cache: .*compaction.* [7-9]\d% cached, \$0\.0+[1-9]",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
@@ -38,13 +39,14 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.filterwarnings("ignore:A placeholder is sent")  # for the chat backend's bad upload
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example(example, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [example.name])
     monkeypatch.delenv("LIVE", raising=False)
     monkeypatch.syspath_prepend(example.parent)
-    runpy.run_path(str(example))
+    runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out
     assert "scripted" in printed
     assert re.search(PRINTED[example.stem], printed)
