@@ -1,6 +1,5 @@
 """The README, the docs and the examples, run as a reader would run them."""
 
-import logging
 import re
 import runpy
 from pathlib import Path
@@ -8,6 +7,10 @@ from pathlib import Path
 import pytest
 
 from integration_tests.support import by_rule
+from langchain_deepseek_messages import errors
+from langchain_deepseek_messages._config import call_config
+from langchain_deepseek_messages._config.settings import SETTING_NAMES
+from langchain_deepseek_messages.attachments import AttachmentPolicy
 from tests.support import picture
 
 ROOT = Path(__file__).parents[1]
@@ -55,15 +58,15 @@ def test_an_example(example, monkeypatch, capsys, tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(snippets(page))], ids=lambda path: path.stem
 )
-def test_the_snippets_of_a_page(page, serve, monkeypatch, tmp_path, caplog):
+def test_the_snippets_of_a_page(page, serve, monkeypatch, tmp_path):
     served = serve(by_rule)
     monkeypatch.setenv("DEEPSEEK_MESSAGES_BASE_URL", served.server.base_url)
+    # The server stands for DeepSeek itself, so that the listed prices and abilities hold.
+    monkeypatch.setattr(call_config, "OFFICIAL_ROOT", f"{served.server.base_url}/v1")
     monkeypatch.setenv("DEEPSEEK_API_KEY", f"key-for-{page.stem}")
     monkeypatch.chdir(tmp_path)
     Path("photo.png").write_bytes(picture())
 
-    monkeypatch.setattr("logging.basicConfig", lambda: None)
-    caplog.set_level(logging.NOTSET, "langchain_deepseek_messages")  # and restores it afterwards
     names = {"__name__": "__main__"}
     for snippet in snippets(page):
         exec(compile(snippet, page, "exec"), names)
@@ -78,3 +81,18 @@ def test_the_links_of_a_page(page):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^- \[.+?\]\((.+?)\)", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(PAGES[1:]) <= {ROOT / file for file in listed}
+
+
+def test_the_reference_names_every_setting_and_error():
+    for page, names in {
+        "settings": SETTING_NAMES,
+        "attachments": AttachmentPolicy.model_fields,
+        "errors": errors.__all__,
+    }.items():
+        text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+        assert [name for name in names if f"`{name}`" not in text] == []
