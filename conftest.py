@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -38,6 +39,12 @@ def pauses(monkeypatch):
     seconds = []
     monkeypatch.setattr("time.sleep", seconds.append)
     return seconds
+
+
+def pytest_collection_finish():
+    """Spare the collector the many objects that importing the peers leaves."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):

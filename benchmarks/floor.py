@@ -1,5 +1,7 @@
 """What LangChain itself costs: a chat model that yields the same deltas with no I/O."""
 
+import asyncio
+
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -12,6 +14,7 @@ class Floor(BaseChatModel):
 
     kind: str
     count: int
+    seconds: float = 0
 
     @property
     def _llm_type(self):
@@ -34,6 +37,10 @@ class Floor(BaseChatModel):
             fragment, identity = {"index": 0, "args": text, **identity}, {}
             message = AIMessageChunk("", id="floor", tool_call_chunks=[fragment])
             yield ChatGenerationChunk(message=message)
+
+    async def _agenerate(self, messages, stop=None, run_manager=None, **kwargs):
+        await asyncio.sleep(self.seconds)
+        return self._generate(messages)
 
     async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
         for chunk in self._stream(messages):

@@ -21,12 +21,22 @@ from .workloads import read_astream
 
 TOKENS, TOKENS_PER_SECOND = 400, 100
 MODEL_SECONDS = TOKENS / TOKENS_PER_SECOND
+
+
+def _floor(url):
+    from .floor import Floor
+
+    count = int(url.split("/")[-1])
+    return Floor(kind="text", count=count, seconds=count / TOKENS_PER_SECOND)
+
+
 CLIENTS = {
     "streamed": ours,
     "streamed, aiohttp": ours_on_aiohttp,
     "whole": ours_whole,
     "whole, aiohttp": ours_whole_on_aiohttp,
     **PEERS,
+    "floor": _floor,
 }
 
 

@@ -15,7 +15,7 @@ from .measure import check
 from .paced import CLIENTS, MODEL_SECONDS, PACED, TOKENS
 
 CALLS = 2500
-NAMES = ("whole", "whole, aiohttp", "ChatAnthropic", "ChatDeepSeek")
+NAMES = ("whole", "whole, aiohttp", "ChatAnthropic", "ChatDeepSeek", "floor")
 
 
 def measure(url, rounds):

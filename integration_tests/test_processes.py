@@ -11,7 +11,8 @@ from langchain_deepseek_messages.testing import Stall
 from tests.support import b64, picture
 
 PREAMBLE = """
-import asyncio, os, sys, threading
+import asyncio, gc, os, sys, threading
+gc.set_threshold(100_000)  # which makes the imports quicker
 from langchain_deepseek_messages import ChatDeepSeekMessages
 model = ChatDeepSeekMessages(base_url=sys.argv[1], api_key="key", max_retries=0)
 """

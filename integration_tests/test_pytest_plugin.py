@@ -5,6 +5,14 @@ import sys
 
 from integration_tests.test_manual import ROOT, snippets
 
+UNUSED_PLUGINS = (
+    "anyio",
+    "benchmark",
+    "codspeed",
+    "hypothesispytest",
+    "langsmith_plugin",
+    "syrupy",
+)
 PROJECT = """
 import sys
 
@@ -24,8 +32,8 @@ def test_an_unused_line(deepseek_emulator):
 
 
 def run_pytest(folder, *options):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:langsmith_plugin", *options]
-    command += ["--allow-hosts=127.0.0.1"]
+    command = [sys.executable, "-m", "pytest", "-q", "--allow-hosts=127.0.0.1", *options]
+    command += [f"-pno:{name}" for name in UNUSED_PLUGINS]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
 
 

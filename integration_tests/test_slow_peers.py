@@ -38,6 +38,14 @@ def test_a_slow_reply_that_makes_progress_has_no_time_limit(call):
         assert call(url, timeout=1).text == "Hello"
 
 
+def test_chunks_that_come_together_are_read_wherever_they_are_split(call):
+    """A size is split from its first digit, so that the rest looks like another size."""
+    first, *middle, last = (chunk(sse([event])) for event in HELLO)
+    script = head() + first + middle[0][:1], 0.05, b"".join(middle)[1:] + last + END_OF_BODY
+    with raw_server(*script) as (url, _):
+        assert call(url).text == "Hello"
+
+
 def test_a_server_that_never_answers_times_out(call):
     with raw_server() as (url, _), pytest.raises(RequestTimeoutError):
         call(url, timeout=0.2)

@@ -199,7 +199,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         return StructuredOutput(model, target, include_raw=include_raw)
 
     def get_num_tokens(self, text: str) -> int:
-        """Estimate offline: 0.3 tokens for an ASCII character, and 0.6 for any other."""
+        """Estimate offline, by cutting the text much as DeepSeek's tokenizer does."""
         return super().get_num_tokens(text) if self.custom_get_token_ids else estimate_text(text)
 
     def get_num_tokens_from_messages(
