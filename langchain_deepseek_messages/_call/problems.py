@@ -1,10 +1,12 @@
 """Finds what makes a reply unusable, and words it for the model."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from .._flow.steps import Flow, Invoke
+from .._request.schemas.references import follow_pointer
 from .._request.schemas.stray import stray_key
 from .._response.message import CallResult
 from .._response.parts import ToolCallPart
@@ -53,7 +55,21 @@ def find_fault(
 
 
 def needs_arguments(tools: list[Json], name: str) -> bool:
-    return bool(_schema_of(tools, name).get("required"))
+    schema = _schema_of(tools, name)
+    return _refuses_empty(schema, schema)
+
+
+def _refuses_empty(schema: object, root: Json, depth: int = 5) -> bool:
+    if not (isinstance(schema, dict) and depth):
+        return False
+    refuses = partial(_refuses_empty, root=root, depth=depth - 1)
+    musts = [*schema.get("allOf", ()), follow_pointer(root, schema.get("$ref"))]
+    choices = [schema[keyword] for keyword in ("anyOf", "oneOf") if schema.get(keyword)]
+    return (
+        bool(schema.get("required") or schema.get("minProperties"))
+        or any(map(refuses, musts))
+        or any(all(map(refuses, options)) for options in choices)
+    )
 
 
 def _schema_of(tools: list[Json], name: str) -> Json:

@@ -14,6 +14,7 @@ _SHELL_SCHEMA = {
         "command": {"type": "string", "description": "The command to run."},
         "restart": {"type": "boolean", "description": "Restart the shell. Give no command."},
     },
+    "minProperties": 1,
 }
 _FILE_SCHEMA = {
     "type": "object",

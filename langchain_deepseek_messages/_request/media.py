@@ -1,5 +1,6 @@
 """Reads an image or a document block as an attachment, or as text."""
 
+import codecs
 from typing import Literal
 
 from .._support.forking import importing
@@ -116,7 +117,11 @@ def _decode_text(source: Source, label: str) -> str:
         import webencodings
 
     data, declared = _decode(source, label), webencodings.lookup(source.charset)
+    if declared and declared.name == "gbk":
+        declared = "gb18030"  # which browsers read it as, and which Python's codec lacks parts of
     try:
+        if data.startswith(codecs.BOM_UTF32_LE):  # which would pass for UTF-16's
+            raise UnicodeError
         return str(webencodings.decode(data, declared or "utf-8", errors="strict")[0])
     except UnicodeError:
         raise UnsupportedContentError(

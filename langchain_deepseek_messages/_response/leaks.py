@@ -15,7 +15,8 @@ _CALL_START = re.compile(
     | (?= \{ \s{0,9} "name": \s? "([\w-]++)", \s{0,9} "(?:arguments|parameters|input)": )
     """
 )
-_END_OF_THINKING = re.compile(r"""(?<![ "'(])</think>|</think>(?![ "'.,)])""")  # not a mention
+# An answer follows the tag, which is not set off as a word that is being mentioned would be.
+_END_OF_THINKING = re.compile(r"""(?<![ "'(*])</think>(?=\s*\S)|</think>(?=\w|\n\s*\S)""")
 
 
 def ends_in_call(text: str, tools: Collection[str]) -> bool:
@@ -27,9 +28,13 @@ def ends_in_call(text: str, tools: Collection[str]) -> bool:
     starts = [found for found in _CALL_START.finditer(text) if found[found.lastindex or 0] in tools]
     return any(
         parse_arguments(text[start.end() : end.start() + 1]) is not None
-        and not ends_in_code(text[: start.start()])
+        and not _is_code(text[: start.start()])
         for start in starts[-_MAX_CANDIDATES:]
     )
+
+
+def _is_code(before: str) -> bool:
+    return ends_in_code(before) or before.rpartition("\n")[2].startswith(("    ", "\t"))
 
 
 def holds_reasoning(text: str) -> bool:

@@ -206,8 +206,8 @@ class ModelReply:
 
     def distrust_whole_calls(self) -> None:
         """A message that came whole has an empty input in place of one that was cut or broken."""
-        for call in self.calls:
-            may_be_cut = call is self.parts[-1] and self.stop_reason not in _WHOLE_CALLS
+        for call in (calls := self.calls):
+            may_be_cut = call is calls[-1] and self.stop_reason not in _WHOLE_CALLS
             if may_be_cut or (not call.arguments and self.rules.needs_arguments(call.name)):
                 call.error = call.error or (CUT if may_be_cut else MALFORMED)
 

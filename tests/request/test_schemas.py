@@ -234,3 +234,17 @@ def test_a_circular_dict_is_a_clear_error():
     for use in lambda: schema_of({"name": "a", "parameters": schema}), lambda: answer(schema, {}):
         with pytest.raises(InvalidRequestError, match="circular"):
             use()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        (r"^[\w-\.]+@[\w-]+$", r"^[\w\-\.]+@[\w-]+$"),
+        (r"[.-\d]", r"[.\-\d]"),
+        (r"\w-\d[-\w][a-z\-\d][\\w-z]", r"\w-\d[-\w][a-z\-\d][\\w-z]"),
+    ],
+)
+def test_a_dash_beside_a_class_is_a_dash(pattern, expected):
+    schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": pattern}}}
+    (tool,) = sent("Go", [{"name": "check", "input_schema": schema}]).body["tools"]
+    assert tool["input_schema"]["properties"]["a"]["pattern"] == expected

@@ -117,7 +117,10 @@ def test_a_json_answer_to_a_stream_request_is_read(content_type, route):
 
 def test_a_last_call_at_max_tokens_is_invalid_even_if_it_looks_whole():
     body = message_with(
-        call_block("a", city="Oslo"), call_block("b", city="Os"), stop_reason="max_tokens"
+        call_block("a", city="Oslo"),
+        call_block("b", city="Os"),
+        {"type": "text", "text": ""},
+        stop_reason="max_tokens",
     )
     for route in QUICK_ROUTES:
         with pytest.warns(errors.ReplyWarning, match="cut off"):
@@ -135,6 +138,25 @@ def test_no_cut_call_runs(cut):
 def test_an_empty_input_for_required_parameters_is_corrected(arguments):
     script = [Reply(calls=[Call("get_weather", arguments)]), Reply(calls=[OSLO])]
     assert [call["id"] for call in whole(script).invoke("Go").tool_calls] == ["oslo"]
+
+
+CITY = {"properties": {"city": {"type": "string"}}, "required": ["city"]}
+
+
+@pytest.mark.parametrize(
+    ("rules", "requests"),
+    [
+        ({"allOf": [{}, CITY]}, 2),
+        ({"$ref": "#/$defs/city", "$defs": {"city": CITY}}, 2),
+        ({"oneOf": [CITY, {"minProperties": 2}]}, 2),
+        ({"anyOf": [CITY, {}]}, 1),
+    ],
+)
+def test_parameters_may_be_required_in_any_way(rules, requests):
+    emulator = Emulator([Reply(calls=[Call("get_weather")]), Reply(calls=[OSLO])])
+    tool = {"name": "get_weather", "input_schema": {"type": "object", **rules}}
+    emulator.chat_model(reply_mode="whole").bind_tools([tool]).invoke("Go")
+    assert len(emulator.requests) == requests
 
 
 def test_a_number_that_is_too_large_does_not_become_null():

@@ -119,6 +119,7 @@ def test_text_is_text_whatever_its_name(block):
     [
         ("城市,杭州", "gbk", "text/csv; charset=gbk"),
         ("朱镕基", "gbk", 'Text/CSV;header=present;Charset="GB2312"'),  # not in GB2312 itself
+        ("5 €, 刘䶮", "gb18030", "text/csv; charset=gbk"),
         ("“5 €”", "cp1252", "text/plain; charset=iso-8859-1"),
         ("①東京", "cp932", "application/vnd.ms-excel; charset=shift_jis"),
         (TEXT, "utf-16-le", "text/csv; charset=utf-16"),
@@ -177,6 +178,7 @@ def test_a_failed_upload_is_a_clear_error_and_is_not_retried(fault, invoke):
         ([{"type": "text-plain", "base64": b64(b"\xff")}], {}, "UTF-8"),
         ([file_block("城市".encode("gbk"), "text/csv")], {}, "; charset="),
         ([file_block("城市".encode("gbk"), "text/csv; charset=unheard-of")], {}, "browsers know"),
+        ([file_block("a,b".encode("utf-32"), "text/csv")], {}, "cannot be decoded"),
         ([{"type": "file", "base64": "not base64!"}], {}, "not valid base64"),
         ([PDF_BLOCK] * 21, {}, "20 documents"),
         ([PDF_BLOCK], {"upload": False}, "turns off"),

@@ -29,6 +29,16 @@ _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
 _NOTHING_TO_REPEAT = re.compile(r"(?:^|\|)[*+?]|\(\+|\(\?:[*+?]")
 _CHARACTER = r"\\[pPxu]\{[^}]*\}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|."
 _CLASS_MEMBER = re.compile(rf"({_CHARACTER})(?:-(?!-)({_CHARACTER}))?", re.DOTALL)
+_DASH_BESIDE_CLASS = re.compile(r"(\\[dswDSW])-(?!\])|(?<![\[^])-(?=\\[dswDSW])|\\.", re.DOTALL)
+
+
+def with_literal_dashes(pattern: str) -> str:
+    """Escape the dash in `[\\w-.]`, which JavaScript takes as it is, and the service refuses."""
+
+    def escape(found: re.Match[str]) -> str:
+        return rf"{found[1] or ''}\-" if found[1] or found[0] == "-" else found[0]
+
+    return _ESCAPE_OR_CLASS.sub(lambda part: _DASH_BESIDE_CLASS.sub(escape, part[0]), pattern)
 
 
 def is_plausible_pattern(pattern: object) -> bool:

@@ -11,6 +11,7 @@ from .keywords import (
     ONE_SUBSCHEMA,
     TYPE_NAMES,
     is_plausible_pattern,
+    with_literal_dashes,
 )
 from .references import Path, References, at, follow_pointer, pointer
 
@@ -85,7 +86,8 @@ class RepairedSchema:
         if keyword == "required":
             return list(dict.fromkeys(map(str, value)))
         if keyword == "pattern":  # the service's regex engine has no \0
-            return _ESCAPE.sub(lambda escape: r"\x00" if escape[1] else escape[0], value)
+            pattern = with_literal_dashes(value)
+            return _ESCAPE.sub(lambda escape: r"\x00" if escape[1] else escape[0], pattern)
         return value
 
     def _copy_each(self, named: Any, source: Path, place: Path, *, patterns: bool = False) -> Json:
