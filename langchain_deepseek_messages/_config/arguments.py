@@ -17,6 +17,8 @@ JSON_MODE = {"type": "json_object"}
 CREDENTIALS = ("api_key", "auth_token")
 BOUND_CREDENTIALS = "_bound_credentials"
 """The private argument under which a binding lists those of its own."""
+BOUND_HEADERS = "_bound_headers"
+_BOUND_MARKS = (BOUND_CREDENTIALS, BOUND_HEADERS)
 
 # Read as settings, these cannot contradict our own rules.
 _BODY_FIELDS = names_with("body", Settings) | TOOL_ARGUMENTS
@@ -48,7 +50,7 @@ def read_arguments(
     ignored: list[str] = []
     if all(value is None for value in given.values()):  # as in most calls
         return CanonicalArguments(values, ignored)
-    for spelling, value in _flatten(_without_replaced_credentials(given)).items():
+    for spelling, value in _flatten(_over_bound(given)).items():
         name = SPELLINGS.get(spelling, spelling)
         if is_inert(name, value):
             continue
@@ -67,16 +69,26 @@ def read_arguments(
 
 def is_inert(name: str, value: object) -> bool:
     """Say whether an argument means nothing to the settings."""
-    return value is None or name in HARMLESS or (name[:1] == "_" and name != BOUND_CREDENTIALS)
+    return value is None or name in HARMLESS or (name[:1] == "_" and name not in _BOUND_MARKS)
 
 
-def _without_replaced_credentials(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the credentials that were bound, if the call has brought its own."""
+def _over_bound(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay a call's headers over the bound ones, and let its credential replace theirs."""
     rest = {name: value for name, value in given.items() if value is not None}
-    bound = rest.pop(BOUND_CREDENTIALS, ())
+    bound, headers = rest.pop(BOUND_CREDENTIALS, ()), rest.pop(BOUND_HEADERS, {})
+    own_headers = rest.pop("default_headers", {}) if headers else {}
+    own_headers = {} if own_headers == headers else own_headers
     if any(SPELLINGS.get(name, name) in CREDENTIALS for name in rest.keys() - bound):
-        return {name: value for name, value in rest.items() if name not in bound}
-    return rest
+        rest = {name: value for name, value in rest.items() if name not in bound}
+        headers = without_credentials(headers)
+    return (
+        rest | {"default_headers": {**headers, **own_headers}} if headers or own_headers else rest
+    )
+
+
+def without_credentials(headers: Mapping[str, str]) -> dict[str, str]:
+    ours = ("authorization", "x-api-key")
+    return {name: value for name, value in headers.items() if name.strip().lower() not in ours}
 
 
 def _set_once(values: dict[str, Any], name: str, value: object, spelling: str) -> None:

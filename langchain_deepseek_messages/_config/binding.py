@@ -1,6 +1,7 @@
 """The runnable that `bind` returns."""
 
 from collections.abc import Mapping, Sequence
+from operator import methodcaller
 from typing import Any
 
 from langchain_core.language_models import LanguageModelInput
@@ -10,7 +11,7 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from .._support.warn import warn
 from .._wire.web import server_tool_type
 from ..errors import SettingsWarning
-from .arguments import BOUND_CREDENTIALS, CREDENTIALS, TOOL_ARGUMENTS
+from .arguments import BOUND_CREDENTIALS, BOUND_HEADERS, CREDENTIALS, TOOL_ARGUMENTS
 from .secrets import hide_secrets
 from .spellings import SPELLINGS
 
@@ -90,8 +91,8 @@ class ModelBinding(RunnableBinding[LanguageModelInput, AIMessage]):
         return RunnableBinding.lc_id()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as LangChain's own class too, so that stored data names no private one."""
-        return RunnableBinding.model_construct, (), self.__getstate__()
+        """Have the model bind anew, so that stored data names no private class."""
+        return methodcaller("bind"), (self.bound,), self.__getstate__()
 
 
 def _meaning(spelling: str) -> str:
@@ -100,7 +101,8 @@ def _meaning(spelling: str) -> str:
 
 
 def _marked(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Note which credentials are bound: LangChain mixes them with a call's, which must win."""
-    kwargs.pop(BOUND_CREDENTIALS, None)
+    """Note the credentials and headers that are bound, since LangChain mixes in a call's."""
     names = [name for name in kwargs if _meaning(name) == "credential"]
-    return kwargs | {BOUND_CREDENTIALS: names} if names else kwargs
+    marks = {BOUND_CREDENTIALS: names, BOUND_HEADERS: kwargs.get("default_headers")}
+    own = {name: value for name, value in kwargs.items() if name not in marks}
+    return own | {name: value for name, value in marks.items() if value}

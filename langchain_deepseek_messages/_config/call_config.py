@@ -10,7 +10,7 @@ from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT
 from .._wire.json import Json, option_of
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog, Currency, Prices
-from .arguments import CREDENTIALS, JSON_MODE, TOOL_ARGUMENTS, read_arguments
+from .arguments import CREDENTIALS, JSON_MODE, TOOL_ARGUMENTS, read_arguments, without_credentials
 from .fields import names_with
 from .secrets import revealed
 from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
@@ -128,7 +128,7 @@ def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     values = {name: own[name] for name in SETTING_NAMES}
     if not overrides.keys().isdisjoint(CREDENTIALS):
         values |= dict.fromkeys(CREDENTIALS)
-        values["default_headers"] = _without_credentials(own["default_headers"] or {})
+        values["default_headers"] = without_credentials(own["default_headers"] or {})
     for name in overrides.keys() & SETTING_NAMES:
         is_merged = name in _MERGED and isinstance(overrides[name], Mapping)
         values[name] = {**(values[name] or {}), **overrides[name]} if is_merged else overrides[name]
@@ -138,11 +138,6 @@ def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     if decides_thinking and settings.reasoning_effort == EFFORT_OFF:
         values["reasoning_effort"] = None  # the call's word beats the model's
     return validated(Settings, values)
-
-
-def _without_credentials(headers: Mapping[str, str]) -> dict[str, str]:
-    ours = ("authorization", "x-api-key")
-    return {name: value for name, value in headers.items() if name.strip().lower() not in ours}
 
 
 def _extra_fields(settings: Settings) -> Json:

@@ -13,9 +13,9 @@ from .spellings import SPELLINGS
 _SECRET_SETTINGS = names_with("secret", Settings)
 _BODY_HOLDERS = ("extra_body", "model_kwargs")  # a gateway may take its key in the body
 _SECRET_FIELD = re.compile(
-    r"(?:(?<!cache_)key|token|secret|password|passwd|auth|authorization|credentials?|headers)$",
-    re.IGNORECASE,
+    r"(?i)(?:keys?|token|secrets?|password|passwd|auth|authorization|credentials?|headers)$"
 )
+_HARMLESS_FIELD = re.compile(r"(?i)(?:cache|partition|routing|sort)_keys?$|(?:[be]os|pad)_token$")
 _LEAVE_OUT = object()
 
 
@@ -71,5 +71,9 @@ def _replace_in_body(value: object, change: Callable[[object], object]) -> objec
 def _is_secret_field(name: object, value: object) -> bool:
     if SPELLINGS.get(str(name), name) in _SECRET_SETTINGS or _is_hidden(value):
         return True
-    is_text_or_headers = isinstance(value, str) or str(name).lower().endswith("headers")
-    return is_text_or_headers and _SECRET_FIELD.search(str(name)) is not None
+    may_hold_text = isinstance(value, str | list | Mapping)
+    return (
+        may_hold_text
+        and bool(_SECRET_FIELD.search(str(name)))
+        and not _HARMLESS_FIELD.search(str(name))
+    )

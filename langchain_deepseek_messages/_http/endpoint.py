@@ -21,7 +21,10 @@ _FILES_BETA = "files-api-2025-04-14"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
 # Fewer, since a header such as Idempotency-Key must be hidden but names no account.
-_CREDENTIAL_HEADER = re.compile(r"(?:authorization|api-?key|subscription-key|virtual-key)$")
+_CREDENTIAL_HEADER = re.compile(
+    r"(?:authorization|cookie|secret|(?:api|access|subscription|tenant|virtual)-?key"
+    r"|(?:api|access|auth|bearer)-?token)$"
+)
 _ECHOED_KEY_TAIL = re.compile(r"(?<!\*)\*{3,}+[\w-]+")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pickle
 import uuid
 from contextvars import ContextVar
 
@@ -54,6 +55,31 @@ def test_what_was_bound_survives(use):
     assert [who(request.headers, request.body) for request in emulator.requests] == [TENANT]
 
 
+def test_what_was_bound_survives_a_pickle():
+    emulator = Emulator(answer)
+    bound = pickle.loads(pickle.dumps(ChatDeepSeekMessages(api_key=KEY).bind(**TENANT)))
+    client = httpx.Client(transport=emulator.transport)
+    bound.bind_tools([get_weather]).invoke("Go", http_client=client)
+    assert who(emulator.requests[0].headers, emulator.requests[0].body) == TENANT
+
+
+def test_a_calls_headers_are_laid_over_the_bound_ones():
+    emulator = Emulator(answer)
+    bound = emulator.chat_model().bind(default_headers={"Authorization": "Bearer ann", "A": "1"})
+    assert "Bearer ann" not in repr(bound) + dumps(bound)
+    bound.invoke("Go", default_headers={"A": "2"})
+    assert emulator.requests[0].headers.items() >= {("authorization", "Bearer ann"), ("a", "2")}
+
+
+@pytest.mark.parametrize("header", ["X-Auth-Token", "CF-Access-Client-Secret", "Cookie", "api-key"])
+def test_a_gateways_credential_makes_an_account_of_its_own(header):
+    emulator = Emulator(answer)
+    model, message = emulator.chat_model(), HumanMessage([image_block(picture())])
+    for tenant in ("ann", "bob", "ann"):
+        model.invoke([message], default_headers={header: tenant})
+    assert len(emulator.files.uploads) == 2
+
+
 def test_what_was_bound_survives_in_a_token_count():
     seen = []
 
@@ -92,7 +118,6 @@ def test_structured_output_keeps_server_tools_and_warns_of_others():
 @pytest.mark.parametrize("is_bound", [False, True])
 def test_a_calls_credential_replaces_the_models(house, own, is_bound):
     emulator = Emulator(["Hi"])
-    is_bound &= "default_headers" not in house
     model = emulator.chat_model().bind(**house) if is_bound else emulator.chat_model(**house)
     model.invoke("Go", **{own: "tenant"})
     headers = emulator.requests[0].headers
@@ -142,7 +167,15 @@ async def test_a_header_for_each_call_makes_no_new_account(clock):
     assert (emulator.peak_concurrency, len(emulator.files.uploads)) == (2, 1)
 
 
-@pytest.mark.parametrize("body", [{"api_key": "hush"}, {"route": [{"access_token": "hush"}]}])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"api_key": "hush"},
+        {"route": [{"access_token": "hush"}]},
+        {"auth": {"bearer": "hush"}},
+        {"api_keys": ["hush"]},
+    ],
+)
 def test_a_secret_in_extra_body_is_sent_and_not_shown(body):
     emulator = Emulator(answer)
     model = ChatDeepSeekMessages(api_key=KEY, extra_body=body)
