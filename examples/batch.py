@@ -70,6 +70,8 @@ async def extract_all(model, documents, output):
                 failures[name] = error
                 if isinstance(error, ENDS_THE_JOB):
                     waiting.clear()  # the calls in flight are paid for, so they may finish
+                elif error.is_retryable:
+                    await asyncio.sleep(60)  # or an outage would use up the whole list
             progress.update()
 
     with tqdm(total=len(documents), unit="document") as progress:

@@ -38,10 +38,13 @@ class Deadlocks:
         idle = [slot for slot in list(self._holders) if not slot.is_held_up]
         if not (idle and queued) or any(slot.state not in _NOT_RUNNING for slot in idle):
             return None
-        idle_since = max(slot.since for slot in idle)
-        newest = max(queued, key=lambda slot: slot.since)
-        if newest.since >= idle_since and now - idle_since > min(_SUSPECT_SECONDS, newest.timeout):
-            self._suspected.update(idle)  # so that their next calls need not wait
-            return newest
+        hidden = [slot for slot in list(self._holders) if slot.has_hidden_reader]
+        since = min((slot.since for slot in hidden), default=now)
+        later = [slot for slot in queued if slot.since >= since]
+        call = min(later, key=lambda slot: slot.order, default=None)
+        idle_seconds = now - max(slot.since for slot in idle)
+        if call and idle_seconds > min(_SUSPECT_SECONDS, call.timeout):
+            self._suspected.update(hidden)  # so that their next calls need not wait
+            return call
         first = min(queued, key=lambda slot: slot.order)
-        return first if now - idle_since > min(_ABANDONED_SECONDS, first.timeout) else None
+        return first if idle_seconds > min(_ABANDONED_SECONDS, first.timeout) else None

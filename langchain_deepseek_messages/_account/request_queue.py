@@ -29,15 +29,20 @@ class RequestQueue(Queue[Slot]):
         self._used_at = self.moved_at
         self._rested_at = self.moved_at - REST_SECONDS
 
-    def try_enter(self, slot: Slot) -> bool:
+    def expect(self, slot: Slot) -> None:
+        """Count a call as one of this queue's, though it may first wait elsewhere."""
         with self.lock:
             if not self._calls:
                 self._start_afresh()
             self._calls.add(slot)
+
+    def try_enter(self, slot: Slot) -> bool:
+        with self.lock:
+            self.expect(slot)
             if slot is self._paused_by:  # which has waited the pause out
                 self._paused_by, self._paused_until = None, 0.0
-            is_failed_probe = self._outage and slot.grant is Grant.OUTAGE_PROBE
-            return not is_failed_probe and super().try_enter(slot)
+            has_queued = slot.waiting_since is not None  # a failed probe, or one from a budget
+            return not (self._outage and has_queued) and super().try_enter(slot)
 
     def finish(self, slot: Slot) -> None:
         with self.lock:

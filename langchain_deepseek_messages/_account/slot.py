@@ -1,10 +1,12 @@
 """One request's place in a queue: its state, and the streams that its caller is reading."""
 
+import asyncio
 import itertools
 import threading
 import time
 from contextvars import ContextVar
 from enum import Enum, auto
+from typing import Any
 
 from .._flow.signals import Signal
 
@@ -61,6 +63,8 @@ class Slot:
         self.signal = Signal()
         self.thread = threading.get_ident()
         """The thread that last ran its call."""
+        self.task: asyncio.Task[Any] | None = None
+        """The task that last read its stream."""
         self.waiting_since: float | None = None
         """When it began to queue. A probe that fails does not start that anew."""
         self.is_polling = False
@@ -71,6 +75,11 @@ class Slot:
     @property
     def is_held_up(self) -> bool:
         return any(waiter.state is State.QUEUED for waiter in list(self.waiters))
+
+    @property
+    def has_hidden_reader(self) -> bool:
+        """An async chain reads each chunk in a new task, whose context its caller never sees."""
+        return self.state is State.WITH_READER and self.task is not None and self.task.done()
 
     def go_to_back(self) -> None:
         self.order = next_order()

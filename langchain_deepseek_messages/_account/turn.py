@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .._flow.signals import current_task
 from .._flow.steps import Flow
 from .._http import descriptors
 from .._support.forking import after_fork
 from .._support.log import logger
 from ..errors import RateLimitError
+from .budget import Budget, Reservation
 from .queue import Queue
 from .request_queue import RequestQueue
 from .slot import Grant, Slot, State, note_reader
@@ -30,26 +32,39 @@ after_fork(_process.reset)
 
 
 class Turn:
-    """Takes a slot at the account and a file descriptor, and tells both queues what happens.
+    """Takes room in each budget, a slot and a file descriptor, and tells each queue what happens.
 
     Args:
         queue: The account's queue for this kind of request.
         timeout: How long to wait in a queue that does not move.
-        also_held: Slots in other queues, which follow the request's state too.
+        reservations: The request's place in each budget, which it keeps across its attempts.
     """
 
     def __init__(
-        self, queue: RequestQueue, timeout: float, also_held: Sequence[tuple[Queue[Any], Slot]] = ()
+        self,
+        queue: RequestQueue,
+        timeout: float,
+        reservations: Sequence[tuple[Budget, Reservation]] = (),
     ) -> None:
         self.queue, self.slot = queue, Slot(timeout)
         self.has_succeeded = False
         """Whether the latest attempt has shown that the service works."""
         self._descriptors, self._descriptor = _process.queue, Slot(timeout)
-        self._held = [(queue, self.slot), (self._descriptors, self._descriptor), *also_held]
-        self._slots = [slot for _, slot in self._held]
+        self._reservations = reservations
+        self._queues: list[Queue[Any]] = [queue, self._descriptors]
+        self._slots = [self.slot, self._descriptor]
+        for budget, reservation in reservations:
+            self._queues.append(budget)
+            self._slots.append(reservation)
+            reservation.waiters.add(self.slot)  # so that a deadlock across both queues is seen
 
     def acquire(self) -> Flow[None]:
         self._descriptors.cap = descriptors.most_in_use()
+        for budget, reservation in self._reservations:
+            self.queue.expect(self.slot)
+            yield from _enter(budget, reservation, "share of the budget")
+            if reservation.waiting_since:  # it has queued, so an outage holds it too
+                self.slot.waiting_since, reservation.waiting_since = time.monotonic(), None
         yield from _enter(self.queue, self.slot, "slot")
         yield from _enter(self._descriptors, self._descriptor, "file descriptor")
         self.has_succeeded = False
@@ -64,7 +79,7 @@ class Turn:
     def note_progress(self) -> None:
         """Note that the reply has content, or that the request was refused for good."""
         now = time.monotonic()
-        for queue, _ in self._held:
+        for queue in self._queues:
             queue.moved_at = now
         if not self.has_succeeded:
             self.has_succeeded, self.slot.waiting_since = True, None
@@ -73,6 +88,9 @@ class Turn:
     def with_reader(self, flow: Iterable[object]) -> Flow[None]:
         """Yield what gives control to the caller's code, which may well call the model."""
         note_reader(self._slots)
+        task = current_task()
+        for slot in self._slots:
+            slot.task = task
         self._move_to(State.WITH_READER)
         try:
             yield from flow
@@ -108,6 +126,8 @@ class Turn:
     def finish(self) -> None:
         self._descriptors.finish(self._descriptor)
         self.queue.finish(self.slot)
+        for budget, reservation in self._reservations:
+            budget.leave(reservation)
 
     def _move_to(self, state: State) -> None:
         thread = threading.get_ident()
@@ -116,7 +136,7 @@ class Turn:
             slot.thread = thread
 
 
-def _enter(queue: RequestQueue, slot: Slot, wanted: str) -> Flow[None]:
+def _enter(queue: Queue[Any], slot: Slot, wanted: str) -> Flow[None]:
     if slot.state is State.READY or queue.try_enter(slot):
         return
     logger.info("Waiting for a %s: %d requests are in flight", wanted, queue.in_flight)

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from contextlib import ExitStack
 
 from .._account.retries import with_retries
 from .._account.turn import Turn
@@ -46,14 +45,15 @@ class Attempts:
         api, config = self._call.api, self._call.config
         queue = api.account.queue(config.model.name, config.settings.max_concurrent_requests)
         warming, reply = Warming(self._call, self._body), None
-        with ExitStack() as held:
-            if not self._request.feedback:  # a follow-up extends a request that has just ended
-                yield from warming.wait()
-            held.callback(lambda: warming.end(reply.usage if reply else None))
-            yield from self._call.bill.reserve(self._count_input, self._request.max_tokens, held)
-            reply = yield from self._retry(
-                body, Turn(queue, api.timeout, self._call.bill.reservations)
+        if not self._request.feedback:  # a follow-up extends a request that has just ended
+            yield from warming.wait()
+        try:
+            reservations = self._call.bill.reserve(
+                self._count_input, self._request.max_tokens, queue
             )
+            reply = yield from self._retry(body, Turn(queue, api.timeout, reservations))
+        finally:
+            warming.end(reply.usage if reply else None)
         if queue.in_flight:
             warming.warn_of_misses(reply.usage)
         yield from self._listener.take()

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 
 from .. import spend
 from .._account.budget import Budget, Quote, Reservation
+from .._account.request_queue import RequestQueue
 from .._config.call_config import CallConfig
-from .._flow.steps import Flow
 from .._response.reply import ModelReply
 from .._wire.json import Json
 from ..catalog import Currency, is_peak
@@ -25,7 +24,7 @@ class Bill:
         self._config = config
         self._trackers = spend._open_blocks()  # now, since a cancelled call may end in any context
         self._charges: list[tuple[Json, float]] = []
-        self.reservations: list[tuple[Budget, Reservation]] = []
+        self._reservations: list[tuple[Budget, Reservation]] = []
         """Those of the latest request."""
 
     def check_limits(self) -> None:
@@ -44,19 +43,17 @@ class Bill:
                 )
 
     def reserve(
-        self, count_input: Callable[[], int], max_tokens: int, held: ExitStack
-    ) -> Flow[None]:
-        """Wait until each limit has room for a request, and keep that room until `held` closes."""
+        self, count_input: Callable[[], int], max_tokens: int, queue: RequestQueue
+    ) -> list[tuple[Budget, Reservation]]:
+        """Return the place that a request needs in the budget of each limit."""
         limited = [tracker for tracker in self._trackers if tracker.limit is not None]
-        input_tokens, self.reservations = count_input() if limited else 0, []
+        input_tokens, self._reservations = count_input() if limited else 0, []
         for tracker in limited:
             input_price, _, output_price = self._token_prices(time.time(), tracker.currency)
             quote = Quote(input_tokens, max_tokens, input_price, output_price)
-            budget, slot = tracker._budget, Reservation(self._config.settings.timeout, quote)
-            held.callback(budget.leave, slot)
-            self.reservations.append((budget, slot))
-            if not budget.try_enter(slot):
-                yield from budget.wait(slot)
+            reservation = Reservation(self._config.settings.timeout, quote, queue)
+            self._reservations.append((tracker._budget, reservation))
+        return self._reservations
 
     def begin_request(self) -> float:
         self.check_limits()
@@ -71,8 +68,8 @@ class Bill:
             cost = self._cost(usage, began_at, tracker.currency or self._config.settings.currency)
             used = spend.ModelSpend(1, fresh + cached, cached, output, cost and sum(cost))
             tracker._add(self._config.model.name, used)
-        for budget, slot in self.reservations if reply.stop_reason else ():
-            budget.note_reply(slot.quote, fresh + cached, output)
+        for _, reservation in self._reservations:
+            reservation.used = (fresh + cached, output) if reply.stop_reason else None
 
     def metadata(self) -> Json:
         """Return the fields of `response_metadata` that tell of the whole call."""

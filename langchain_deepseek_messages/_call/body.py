@@ -85,11 +85,8 @@ def serialize(
         pieces += [b',"tools":[', b",".join(tools), b"]"]
     fingerprint = build_fingerprint(fields, segments, tools, previous_turns)
     start = len(pieces[0]) + len(pieces[1])
-    middle = start + sum(
-        len(text) + 1 for turns, text in segments.items() if turns <= previous_turns
-    )
-    old, new = slice(start, middle), slice(middle, start + len(pieces[2]))
-    return Body(fields, blocks, b"".join([*pieces, b"}"]), old, new, fingerprint)
+    turns = slice(start, start + len(pieces[2]))
+    return Body(fields, blocks, b"".join([*pieces, b"}"]), turns, fingerprint)
 
 
 def _writer(blocks: Mapping[Attachment, Json], warnings: Warnings) -> Callable[[object], bytes]:

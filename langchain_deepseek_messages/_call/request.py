@@ -49,9 +49,8 @@ class Body:
     """With each attachment in place of its block."""
     blocks: Mapping[Attachment, Json]
     content: bytes
-    old_turns: slice
-    """The part of the content with the turns that the thread's last request had too."""
-    new_turns: slice
+    turns: slice
+    """Where in the content the messages are."""
     fingerprint: Fingerprint
 
 

@@ -6,7 +6,7 @@ from zlib import crc32
 
 from .._account.prefixes import Prefix
 from .._account.slot import slots_being_read
-from .._flow.signals import BlocksEventLoop
+from .._flow.signals import IsBlocking, current_task
 from .._flow.steps import Flow
 from .._response.usage import usage_metadata
 from .._support.warn import warn
@@ -43,7 +43,8 @@ class Warming:
     def wait(self) -> Flow[None]:
         """Wait for the leaders of a fan-out, unless this call may be what holds them up."""
         if self._call.config.settings.warm_prefix:
-            holds_others_up = (yield from BlocksEventLoop()) or slots_being_read()
+            blocks_a_loop = current_task() and (yield from IsBlocking())
+            holds_others_up = blocks_a_loop or slots_being_read()
             seconds = 0.0 if holds_others_up else self._call.api.timeout
             self._cold = yield from self._account.prefixes.wait(self._marks, seconds)
 
@@ -82,22 +83,19 @@ class Warming:
         hit_share = usage.get("cache_read_input_tokens", 0) / max(total, 1)
         return [mark for mark in self._marks if mark[0] > hit_share * self._size]
 
-    def _prompt(self) -> tuple[bytes, bytes]:
-        """Return what the thread's last request held, which is cached already, and the rest."""
-        body = self._body
-        head = encode([body.fields.get(name) for name in _AHEAD_OF_HISTORY])
-        old, new = body.content[body.old_turns], body.content[body.new_turns]
-        new = _FILE_ID.sub(lambda found: found[0].ljust(2 * _LONG_BYTES), new)  # a file is long
-        return (head + old, new) if old else (b"", head + new)
-
     @cached_property
     def _marks(self) -> list[tuple[int, int]]:
         """Return the length and checksum of ever longer prefixes, in the order of the prompt."""
-        old, new = self._prompt()
-        self._size = len(old) + len(new)
-        marks, checksum, start, end = [], crc32(old), 0, _LONG_BYTES
-        while end <= len(new):
-            checksum = crc32(new[start:end], checksum)
-            marks.append((len(old) + end, checksum))
+        body = self._body
+        head = encode([body.fields.get(name) for name in _AHEAD_OF_HISTORY])
+        # A file stands for far more text than its id.
+        prompt = head + _FILE_ID.sub(
+            lambda id: id[0].ljust(2 * _LONG_BYTES), body.content[body.turns]
+        )
+        self._size = len(prompt)
+        marks, checksum, start, end = [], 0, 0, _LONG_BYTES
+        while end <= len(prompt):
+            checksum = crc32(prompt[start:end], checksum)
+            marks.append((end, checksum))
             start, end = end, end + end // _STEP_SHARE
         return marks

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,10 +64,8 @@ class IsBlocking(Step[bool]):
         return False
 
 
-class BlocksEventLoop(IsBlocking):
-    """Say whether this is a sync call that was made on an event loop's thread."""
-
-    def run(self, session: Any) -> bool:
-        with suppress(RuntimeError):
-            return bool(asyncio.get_running_loop())
-        return False
+def current_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # no event loop is running
+        return None

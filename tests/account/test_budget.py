@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import random
 from contextlib import aclosing
 from datetime import UTC, datetime
 
+import httpx
 import pytest
 
 from langchain_deepseek_messages.errors import SpendLimitError
 from langchain_deepseek_messages.spend import OffPeakLimiter, track_spend
 from langchain_deepseek_messages.testing import Emulator, Reply, Stall
-from tests.account.service import failures, texts
+from tests.account.service import Service, failures, texts
 from tests.support import delta, mocked, opening, sse, start, streamed
 
 A_MONDAY_AT_PEAK = datetime(2027, 3, 1, 7, 30, tzinfo=UTC)
@@ -35,6 +37,49 @@ async def test_a_batch_ends_at_its_limit(sentences, output_tokens, max_tokens, c
         results = await model.abatch(documents, return_exceptions=True)
     assert 1 <= spend.total / spend.limit <= 1.1
     assert {type(failure) for failure in failures(results)} == {SpendLimitError}
+
+
+@pytest.mark.parametrize("lengths", [range(200, 4000, 100), [50, 4000]])
+async def test_replies_of_varied_lengths_keep_to_the_limit_too(lengths, clock):
+    dice = random.Random(1)
+
+    def respond(request):
+        tokens = 5 if "Short" in request.prompt else dice.choice(lengths)
+        reply = Reply("Hi", usage={"output_tokens": tokens})
+        return Stall(reply, seconds=tokens / 100, keep_alive=False)
+
+    model = Emulator(respond).chat_model()
+    with track_spend(limit=0.1) as spend:
+        await model.abatch(["Short"] * 30)
+        await model.abatch(texts(200), return_exceptions=True)
+    assert 1 <= spend.total / spend.limit <= 1.1
+
+
+async def test_a_budget_does_not_drain_into_an_outage(clock):
+    service = Service(fault=lambda now: httpx.Response(503) if now < 60 else None)
+    with track_spend(limit=0.02):
+        results = await service.model().abatch(texts(50), return_exceptions=True)
+    assert len(failures(results)) == 1
+
+
+async def test_a_budget_behind_a_dead_server_times_out(clock):
+    model = Emulator(lambda request: Stall(seconds=600, keep_alive=False)).chat_model(timeout=1)
+    with track_spend(limit=0.02):
+        assert len(failures(await model.abatch(texts(40), return_exceptions=True))) == 40
+    assert clock.elapsed < 8
+
+
+async def test_readers_calls_get_through_a_budget_and_a_cap_together(clock):
+    model = Service().model(max_concurrent_requests=2)
+
+    async def read_and_ask(text):
+        async with aclosing(model.astream(text)) as stream:
+            await anext(stream)
+            await model.ainvoke("Nested")
+
+    with track_spend(limit=0.5):
+        await asyncio.gather(*map(read_and_ask, texts(30)))
+    assert clock.elapsed < 60
 
 
 def test_threads_keep_to_the_inner_and_the_outer_limit():

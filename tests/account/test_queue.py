@@ -5,6 +5,7 @@ import contextvars
 
 import httpx
 import pytest
+from langchain_core.output_parsers import StrOutputParser
 
 from langchain_deepseek_messages.errors import RateLimitError, RequestTimeoutError, ServerError
 from langchain_deepseek_messages.testing import Emulator, Stall
@@ -73,13 +74,15 @@ async def test_time_outs_are_not_progress(clock):
     assert clock.elapsed < 4
 
 
-async def test_slow_readers_do_not_break_the_cap():
+@pytest.mark.parametrize("seconds", [1.5, 5])
+async def test_slow_readers_do_not_break_the_cap(seconds):
     service = Service(seconds=0.1)
     model = service.model(max_concurrent_requests=2)
 
     async def read_slowly(text):
+        await asyncio.sleep(int(text))
         async for _ in model.astream(text):
-            await asyncio.sleep(1.5)
+            await asyncio.sleep(seconds)
 
     await asyncio.gather(*map(read_slowly, texts(12)))
     assert service.peak == 2
@@ -100,6 +103,22 @@ async def test_a_readers_call_goes_first_and_passes_the_cap_by_one(clock):
     await asyncio.gather(*map(read_and_ask, texts(30)))
     assert service.peak == 3
     assert max(waits) < 2.5
+
+
+async def test_readers_calls_behind_a_chain_do_not_starve(clock):
+    service, waits = Service(seconds=1), []
+    model = service.model(max_concurrent_requests=2)
+
+    async def read_and_ask(text):
+        stream = (model | StrOutputParser()).astream(text)
+        await anext(stream)
+        began = clock.elapsed
+        await model.ainvoke("Nested")
+        waits.append(clock.elapsed - began)
+        return [chunk async for chunk in stream]
+
+    await asyncio.gather(*map(read_and_ask, texts(20)))
+    assert (service.peak, max(waits) < 10) == (3, True)
 
 
 async def test_a_readers_call_waits_for_a_slot_that_will_come_free():

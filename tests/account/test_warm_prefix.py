@@ -117,13 +117,19 @@ async def test_a_leaders_hit_lets_the_rest_go_at_once(clock):
     assert clock.elapsed < 2 + 10 + 4.5
 
 
-async def test_a_thread_and_its_branches_never_wait(clock):
+async def test_a_thread_never_waits_for_its_own_turns(clock):
     _, model = service()
     thread = [document()]
-    for _ in range(3):
+    for _ in range(4):
         thread += [await model.ainvoke(thread), "Go on."]
-    await model.abatch([[*thread, f"{number}?"] for number in range(6)])
     assert clock.elapsed < 4 * 2.2
+
+
+async def test_branches_of_a_thread_under_a_new_prompt_wait(clock):
+    emulator, model = service()
+    thread = [SystemMessage("Be brief."), document(), await model.ainvoke(document())]
+    await model.abatch([[*thread, f"{number}?"] for number in range(12)])
+    assert misses(emulator) == 1 + 2
 
 
 async def test_leaders_that_fail_are_replaced(clock):
