@@ -6,12 +6,12 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from .._request.content import TEXT_TYPES, blocks_of
-from .._request.media import MEDIA_TYPES, is_record
+from .._request.media import MEDIA_TYPES, is_record, read_media
 from .._request.roles import standardize
 from .._support.warn import warn
 from .._wire.blocks import text_block
 from .._wire.json import Json, encode
-from ..errors import HistoryWarning
+from ..errors import HistoryWarning, UnsupportedContentError
 from ._rounds import Round
 
 Counter = Callable[[list[BaseMessage]], int]
@@ -25,7 +25,7 @@ def cuts_to_fit(round: Round, tokens: int, count: Counter) -> dict[int, int]:
     The round may still be too large, as its other messages are left alone.
     """
     lengths = {
-        place: len(_text(message))
+        place: len(_split(message)[0])
         for place, message in enumerate(round)
         if standardize(message, 0)[0] == "tool"
     }
@@ -44,12 +44,12 @@ def with_cuts(round: Round, cuts: dict[int, int]) -> Round:
 
 def cut(message: BaseMessage, characters: int) -> BaseMessage:
     """Keep this much of a message's text, four fifths of it from the start, and its media."""
-    text, end = _text(message), characters // 5
+    text, media = _split(message)
     if len(text) <= characters:
         return message
+    end = characters // 5
     note = f"[{len(text) - characters:,} characters are left out here: the text was too long.]"
     kept = f"{text[: characters - end]}\n\n{note}\n\n{text[len(text) - end :]}"
-    media = [block for kind, block in blocks_of(message.content) if _is_media(kind, block)]
     content: Any = [text_block(kept), *media] if media else kept
     return message.model_copy(update={"content": content})
 
@@ -58,13 +58,20 @@ def warn_of_cut() -> None:
     warn("A message is too large to keep, so its middle is left out.", HistoryWarning)
 
 
-def _text(message: BaseMessage) -> str:
-    return "\n".join(
-        str(block.get("text")) if kind in TEXT_TYPES else encode(block).decode()
-        for kind, block in blocks_of(message.content)
-        if not _is_media(kind, block)
-    )
+def _split(message: BaseMessage) -> tuple[str, list[Json]]:
+    """Return all that is sent as text, and the other blocks."""
+    read = [(_text(kind, block), block) for kind, block in blocks_of(message.content)]
+    texts = [text for text, _ in read if text is not None]
+    return "\n".join(texts), [block for text, block in read if text is None]
 
 
-def _is_media(kind: str, block: Json) -> bool:
-    return kind in MEDIA_TYPES and not is_record(block)
+def _text(kind: str, block: Json) -> str | None:
+    if kind in TEXT_TYPES:
+        return str(block.get("text"))
+    if kind not in MEDIA_TYPES or is_record(block):
+        return encode(block).decode()
+    try:
+        content = read_media(block, 0, 0)[-1]
+    except UnsupportedContentError:
+        return None
+    return content if isinstance(content, str) else None  # a text document is sent inline

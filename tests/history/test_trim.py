@@ -1,3 +1,4 @@
+import base64
 from functools import partial
 from itertools import pairwise
 
@@ -110,6 +111,17 @@ def test_a_result_that_is_too_large_is_cut_in_the_middle():
     with pytest.warns(errors.HistoryWarning, match="too large"):
         kept = trim(history)[-1].text
     assert (kept[:5], "characters are left out" in kept, kept[-3:]) == ("START", True, "END")
+
+
+def test_a_text_document_is_cut_like_text_and_other_media_stay():
+    data = base64.b64encode(b"START" + b"word " * 9000).decode()
+    table = {"type": "file", "base64": data, "mime_type": "text/csv", "filename": "a.csv"}
+    media = [{"type": "image", "url": "https://a.example/a.png"}, table | {"base64": "/w=="}]
+    history = [HumanMessage("Go"), calling("a"), result("a", [table, *media])]
+    with pytest.warns(errors.HistoryWarning, match="too large"):
+        kept = trim_in_steps(history, max_tokens=2000)[-1]
+    assert kept.text.startswith("[Document: a.csv]\nSTART")
+    assert ("characters are left out" in kept.text, kept.content[1:]) == (True, media)
 
 
 def test_a_request_that_cannot_fit_is_an_error_for_that_turn_only():

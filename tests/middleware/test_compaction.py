@@ -311,13 +311,20 @@ def test_an_overflow_compacts_and_tries_once_more():
     assert all(part in reader.requests[-1].prompt for part in ("TASK", "SUMMARY 1", "Page 8:"))
 
 
-@pytest.mark.parametrize("turns_before", [0, 2])
-def test_a_request_that_can_never_fit_fails_its_own_turn_only(turns_before):
+HUGE = text("Huge", 9000)
+
+
+@pytest.mark.parametrize(
+    ("turns_before", "huge"),
+    [(0, HUGE), (2, HUGE), (1, [{"type": "text-plain", "text": HUGE, "mime_type": "text/plain"}])],
+    ids=["first", "later", "document"],
+)
+def test_a_request_that_can_never_fit_fails_its_own_turn_only(turns_before, huge):
     reader = Reader([CompactionMiddleware()], window=8000, settings={"max_tokens": 500})
     for _ in range(turns_before):
         reader.ask("Go", 1)
     with pytest.raises(errors.ContextWindowExceededError):
-        reader.ask(text("Huge", 9000))
+        reader.ask([HumanMessage(huge)])
     with pytest.warns(errors.HistoryWarning, match="too large"):
         assert reader.ask("SHORT")["messages"][-1].text == "Done."
     assert all(part in reader.requests[-1].prompt for part in ("Huge:", "left out", "SHORT"))
