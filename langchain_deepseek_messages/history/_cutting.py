@@ -38,6 +38,20 @@ def cuts_to_fit(round: Round, tokens: int, count: Counter) -> dict[int, int]:
     return cuts
 
 
+def cuts_to_save(
+    messages: list[BaseMessage], tokens: int, characters: int, count: Counter
+) -> list[BaseMessage]:
+    """Return the fewest messages that save these tokens when cut, or else all that save any."""
+    long = [each for each in messages if len(_split(each)[0]) > characters + _MIN_CHARACTERS]
+    savings = [(count([each]) - count([cut(each, characters)]), each) for each in long]
+    chosen = []
+    for saving, message in sorted(savings, key=lambda pair: -pair[0]):
+        if tokens > 0:
+            chosen.append(message)
+            tokens -= saving
+    return chosen
+
+
 def with_cuts(round: Round, cuts: dict[int, int]) -> Round:
     return [cut(each, cuts[place]) if place in cuts else each for place, each in enumerate(round)]
 

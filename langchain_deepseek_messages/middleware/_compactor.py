@@ -11,9 +11,9 @@ from .._request.system import system_text
 from .._support.warn import warn
 from ..chat_models import ChatDeepSeekMessages
 from ..errors import HistoryWarning
-from ..history._cutting import cuts_to_fit, warn_of_cut, with_cuts
+from ..history._cutting import cuts_to_fit, cuts_to_save, warn_of_cut, with_cuts
 from ..history._replies import compaction_mark, used_web_tools
-from ..history._rounds import Round, flatten, is_request, said_by_user
+from ..history._rounds import Round, flatten, is_request, kind_of, said_by_user
 from ._base import Requests
 from ._compaction_limits import Limits
 from ._compaction_record import Record, Summary, digest, with_ids
@@ -97,11 +97,24 @@ class Compactor:
             size -= saved
 
     def _cut_unanswerable(self, limits: Limits) -> bool:
-        """Cut an earlier message of the user's that can never fit, or every turn would fail."""
-        earlier = said_by_user(self._view.messages(self._summary))[:-1]
-        too_large = [each for each in earlier if self._count([each]) > limits.room]
-        self._add_cuts({each.id: limits.room // 10 for each in too_large if each.id})
-        return bool(too_large)
+        """Make each round fit beside the head, or it could be neither sent nor summarized."""
+        mark, head_size = self._record.mark, self._head_size()
+        for round in self._view.rounds[self._start :] or [[]]:
+            said = [each for each in round if kind_of(each) != "tool"]  # results are cut later
+            if (excess := head_size + self._count(said) - limits.room) > 0:
+                self._cut_requests(self._view.head(self._summary) + said, excess, limits)
+                head_size = self._head_size()
+        return self._record.mark != mark
+
+    def _cut_requests(self, messages: list[BaseMessage], excess: int, limits: Limits) -> None:
+        """Cut the largest of the user's messages among these, but never the thread's last."""
+        last = self._view.latest_request[-1:]
+        earlier = [
+            m for m in said_by_user(messages) if m.id in self._thread_ids and m.id not in last
+        ]
+        characters = limits.room // max(10, len(earlier))
+        chosen = cuts_to_save(earlier, excess, characters, self._count)
+        self._add_cuts({str(message.id): characters for message in chosen})
 
     def _cut_results(self, size: int, limits: Limits) -> int:
         """Cut the results that are too large to keep, and return the tokens that this saves."""

@@ -330,6 +330,40 @@ def test_a_request_that_can_never_fit_fails_its_own_turn_only(turns_before, huge
     assert all(part in reader.requests[-1].prompt for part in ("Huge:", "left out", "SHORT"))
 
 
+LARGER, LARGE = text("Larger", 4500), text("Large", 4000)
+
+
+@pytest.mark.parametrize(
+    ("turns", "whole"),
+    [
+        ([[LARGE], [LARGER]], LARGER),
+        ([["Go"], [LARGER, LARGE, "So?"]], LARGE),
+        ([[LARGE, ("ai", "Yes."), LARGER, ("ai", "Yes."), "So?"]], LARGE),
+        ([[text(f"Part {n}", 170) for n in range(60)]], text("Part 59", 170)),
+    ],
+    ids=["first and last", "one turn", "loaded", "many"],
+)
+def test_of_requests_that_do_not_fit_together_the_largest_earlier_one_is_cut(turns, whole):
+    small = {"models": {"deepseek-flash": {"context_window": 8000}}, "max_tokens": 500}
+    reader = Reader([CompactionMiddleware()], window=8000, settings=small)
+    for turn in turns[:-1]:
+        reader.ask(turn)
+    with pytest.warns(errors.HistoryWarning, match="too large"):
+        reader.ask(turns[-1])
+    assert whole in reader.requests[-1].prompt
+    with quietly():
+        assert reader.ask("On")["messages"][-1].text == "Done."
+
+
+def test_a_huge_result_is_no_reason_to_cut_a_request():
+    small = {"models": {"deepseek-flash": {"context_window": 8000}}, "max_tokens": 500}
+    reader = Reader([CompactionMiddleware()], window=8000, settings=small)
+    reader.page_tokens = lambda page: 9000
+    with pytest.warns(errors.HistoryWarning, match="too large"):
+        reader.ask([LARGE, "Go"], 1)
+    assert LARGE in reader.requests[-1].prompt
+
+
 def test_a_thread_that_is_larger_than_the_context_is_summarized_in_parts():
     small = {"models": {"deepseek-flash": {"context_window": 8000}}, "max_tokens": 500}
     reader = Reader([CompactionMiddleware()], window=8000, settings=small)
