@@ -12,6 +12,8 @@ from langchain.agents.middleware.types import (
     ModelResponse,
 )
 
+from .._request.roles import to_message
+
 _Call = TypeVar("_Call")
 _Outcome = TypeVar("_Outcome")
 _Result = TypeVar("_Result")
@@ -29,14 +31,20 @@ class ModelCallMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Response:
-        return drive(self._call_model(request), handler)
+        return drive(self._call_model(_with_messages(request)), handler)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> Response:
-        return await adrive(self._call_model(request), handler)
+        return await adrive(self._call_model(_with_messages(request)), handler)
+
+
+def _with_messages(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    """Other middleware may have added dicts, pairs or strings, which a model takes too."""
+    messages: Any = [to_message(item, place) for place, item in enumerate(request.messages)]
+    return request.override(messages=messages)
 
 
 def drive(calls: Generator[_Call, _Outcome, _Result], make: Callable[[_Call], _Outcome]) -> _Result:

@@ -13,6 +13,7 @@ from langchain_core.runnables import (
 )
 
 from .._config.call_config import CallConfig
+from .._request.roles import to_message
 from ..chat_models import ChatDeepSeekMessages
 from ._base import adrive, drive
 
@@ -86,8 +87,9 @@ class _Intercepted:
         return await adrive(calls, lambda call: call[0].ainvoke(call[1], config, **kwargs))
 
     def _invocations(self, input: Any) -> Invocations:
-        if isinstance(input, list) and all(isinstance(item, BaseMessage) for item in input):
-            return (yield from self._hook(self._model, input))
+        if isinstance(input, list):
+            messages = [to_message(item, place) for place, item in enumerate(input)]
+            return (yield from self._hook(self._model, messages))
         return (yield self._model, input)  # not the agent's call, but some middleware's own
 
 

@@ -17,6 +17,7 @@ from langchain_deepseek_messages.diagnostics import explain_thread
 from langchain_deepseek_messages.middleware import (
     CompactionMiddleware,
     LoopGuardMiddleware,
+    ModerationRecoveryMiddleware,
     PromptCacheMiddleware,
 )
 from langchain_deepseek_messages.spend import track_spend
@@ -202,6 +203,26 @@ def test_messages_that_other_middleware_slips_in_are_not_taken_for_the_users():
     reader.ask("LATEST", 7)
     assert all(part in reader.requests[-1].prompt for part in ("FIRST", "SUMMARY", "LATEST"))
     assert "Page 0:" not in reader.requests[-1].prompt
+
+
+@pytest.mark.parametrize("place", range(5))
+def test_other_middleware_may_add_dicts_pairs_and_strings(place):
+    @wrap_model_call
+    def adding(request, handler):
+        added = [{"role": "user", "content": "DICT"}, ("user", "PAIR"), "STRING"]
+        return handler(request.override(messages=[*added, *request.messages]))
+
+    ours = [
+        compaction(),
+        LoopGuardMiddleware(),
+        ModerationRecoveryMiddleware(),
+        PromptCacheMiddleware(),
+    ]
+    reader = Reader([changing, *ours[:place], adding, *ours[place:]])
+    reader.ask("Go", 1)
+    first, second = reader.requests
+    assert all(part in first.prompt for part in ("DICT", "PAIR", "STRING"))
+    assert second.prompt.startswith(first.prompt)
 
 
 def test_instructions_replace_the_text():
