@@ -1,6 +1,7 @@
 """The middleware that stops an agent from repeating itself for ever."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from ..history._rounds import Round, kind_of, said_by_user, split_rounds
 from ._base import ModelCallMiddleware, ModelCalls
 
 _LONGEST_CYCLE = 8  # in replies
+_BLOCK_ID = re.compile(r"lc_[0-9a-f-]{36}")  # LangChain's, which is new in each block
+_MIN_CALL_ID = 6  # characters; a shorter one may be in a result by chance
+_QUOTED_CALL_ID = 32  # characters, to which deepagents shortens one
 _NOTE = (
     "[You have now made the same tool calls {times} times, with the same results. Do not repeat "
     "them: try another way, or tell the user what is in the way. If you go on, the run is ended.]"
@@ -101,7 +105,7 @@ def _loops(messages: Sequence[BaseMessage], at_least: int) -> Iterator[_Loop]:
 
 def _step(round: Round) -> _Step:
     """Return what a round did, whatever the order and ids of its calls."""
-    results = {result.tool_call_id: result.content for result in _results(round)}
+    results = {result.tool_call_id: _without_ids(result) for result in _results(round)}
     if not results or said_by_user(round):
         return []
     step = [
@@ -114,6 +118,15 @@ def _step(round: Round) -> _Step:
         for call in getattr(message, "tool_calls", ())
     ]
     return sorted(step, key=lambda call: call[:2])
+
+
+def _without_ids(result: ToolMessage) -> str:
+    """Mask what differs in every result. deepagents saves a large one under its call's id."""
+    text, call_id = _BLOCK_ID.sub("", str(result.content)), result.tool_call_id
+    if len(call_id) >= _MIN_CALL_ID:
+        for spelling in call_id, re.sub(r"[./]", "_", call_id), call_id[:_QUOTED_CALL_ID]:
+            text = text.replace(spelling, "")
+    return text
 
 
 def _results(round: Round) -> list[ToolMessage]:

@@ -2,8 +2,10 @@ import asyncio
 from itertools import count, cycle, pairwise
 
 import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages.content import create_text_block
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -73,19 +75,32 @@ def test_polling_whose_result_changes_is_no_loop():
         """Get the job's progress."""
         return f"{next(progress)}%"
 
-    agent, requests = guarded([*[Reply(calls=[Call("poll")])] * 8, "Done."], [poll])
+    polls = [Reply(calls=[Call("poll", id=str(number))]) for number in range(8)]
+    agent, requests = guarded([*polls, "Done."], [poll])
     assert agent.invoke({"messages": "Go"})["messages"][-1].text == "Done."
     assert TOLD not in requests[-1].prompt
 
 
-def test_a_result_of_blocks_gets_the_note_too():
+def test_a_result_of_blocks_gets_the_note_too_whatever_their_ids():
     def look() -> list:
         """Look."""
-        return [{"type": "text", "text": "Fog."}]
+        return [create_text_block("Fog.")]
 
     agent, requests = guarded(lambda request: Reply(calls=[Call("look")]), [look], repeats=2)
     agent.invoke({"messages": "Go"})
     assert [TOLD in each.prompt for each in requests] == [False, False, True, True]
+
+
+def test_a_result_that_a_deep_agent_saves_under_the_calls_id_is_the_same_result():
+    def dump() -> str:
+        """Dump it all."""
+        return "word " * 30_000
+
+    model = Emulator([Reply(calls=[Call("dump")])] * 4).chat_model()
+    agent = create_deep_agent(model, [dump], middleware=[LoopGuardMiddleware(2)])
+    *_, saved, stop = agent.invoke({"messages": "Go"})["messages"]
+    assert saved.tool_call_id in saved.text
+    assert "stopped_by" in stop.additional_kwargs
 
 
 class City(BaseModel):
