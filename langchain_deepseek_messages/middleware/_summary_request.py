@@ -11,6 +11,7 @@ from langchain_core.messages import LC_ID_PREFIX, AIMessage, BaseMessage, HumanM
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
+from .._config.call_config import CallConfig
 from .._request.fingerprint import read_fingerprint
 from .._request.tools import normalize_tools
 from .._structured.target import Target
@@ -51,10 +52,12 @@ def is_summary_request(messages: Sequence[BaseMessage]) -> bool:
 
 
 def answer_tools(request: ModelRequest[Any]) -> list[Json]:
-    """Return the tools that `response_format` adds after the request's own."""
+    """Return the tools that the agent's or the model's `response_format` adds after the others."""
     strategy: Any = request.response_format
     if strategy is None:
-        return []
+        config = _config(request, tool_choice=request.tool_choice)
+        own = config and config.response_format
+        return normalize_tools([Target(own).tool]) if own else []
     if isinstance(strategy, ProviderStrategy):
         return normalize_tools([Target(strategy.to_model_kwargs()["response_format"]).tool])
     if not isinstance(strategy, ToolStrategy):
@@ -74,24 +77,34 @@ def _asking(request: ModelRequest[Any], instructions: str) -> ModelRequest[Any]:
     """Keep all that shapes the start of the prompt, but do not force a call."""
     answers = answer_tools(request)
     mark = {_MARK: [tool["name"] for tool in answers]}
+    config = _config(request)
+    free = "auto" if config else None  # any choice turns off the constructor's JSON mode
     return request.override(
         messages=[*request.messages, HumanMessage(instructions, additional_kwargs=mark)],
         tools=[*request.tools, *answers],
-        tool_choice="none" if request.tool_choice == "none" else None,
+        tool_choice="none" if request.tool_choice == "none" else free,
         response_format=None,
-        model_settings=request.model_settings | _settings(request),
+        model_settings=_settings(request, config) if config else request.model_settings,
     )
 
 
-def _settings(request: ModelRequest[Any]) -> Json:
-    config = config_of(first_choice(request.model), request.model_settings)
-    if config is None:
-        return {}
+def _config(request: ModelRequest[Any], **arguments: Any) -> CallConfig | None:
+    return config_of(first_choice(request.model), arguments | request.model_settings)
+
+
+def _settings(request: ModelRequest[Any], config: CallConfig) -> Json:
+    """Lift the settings that are meant for answers, and would cut a summary or make it JSON."""
+    settings = request.model_settings | {"stream": False}
+    if config.settings.stop:
+        settings.pop("stop_sequences", None)
+        settings["stop"] = []
+    if "response_format" in config.arguments.values:
+        settings["response_format"] = None
     replies = (read_fingerprint(each.response_metadata) for each in reversed(request.messages))
     last = next(filter(None, replies), None)
     # A forced call turns thinking off, and with it on the prompt would start differently.
     was_forced = last and not last["thinking"] and config.thinking
-    return {"stream": False} | ({"thinking": False} if was_forced else {})
+    return settings | ({"thinking": False} if was_forced else {})
 
 
 @contextmanager

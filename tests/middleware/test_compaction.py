@@ -81,6 +81,7 @@ class Reader:
             calls = [Call("read", {"page": next(self._pages)})]
             return Reply(thinking=thinking, calls=calls, usage=self.usage)
         answers = [Call("Report", {"verdict": "Good"})] * ("Report" in request.tool_names)
+        answers += [Call("answer", {"verdict": "Good"})] * ("answer" in request.tool_names)
         return Reply("Done.", thinking=thinking, calls=answers)
 
     def input(self, request, pages):
@@ -154,6 +155,27 @@ def test_a_summary_request_is_a_cache_hit_even_in_a_new_process(options):
     assert state.get("structured_response") == (
         Report(verdict="Good") if "response_format" in options else None
     )
+
+
+@pytest.mark.parametrize("place", ["constructor", "binding", "request"])
+@pytest.mark.parametrize(
+    "setting", [{"stop_sequences": ["\n\n"]}, {"response_format": {"type": "json_object"}}], ids=min
+)
+def test_the_models_settings_for_answers_do_not_shape_the_summary(setting, place):
+    @wrap_model_call
+    def setting_it(request, handler):
+        bound = {"model": request.model.bind(**setting)}
+        changes = {"binding": bound, "request": {"model_settings": setting}}
+        return handler(request.override(**changes.get(place, {})))
+
+    middleware = [setting_it, compaction(), PromptCacheMiddleware()]
+    own = setting if place == "constructor" else {}
+    reader = Reader(middleware, summary="GOAL\n\nLEFT", settings=own)
+    reader.page_tokens = lambda page: 2400
+    reader.ask("Go", 3)
+    (summary,) = reader.summaries
+    assert summary.cached_characters >= 0.85 * len(summary.prompt)
+    assert "GOAL\n\nLEFT" in reader.requests[-1].prompt
 
 
 def test_a_large_new_result_is_not_paid_for_twice_and_prompt_updates_stay_in_place():
