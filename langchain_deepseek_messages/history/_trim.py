@@ -18,7 +18,7 @@ from ._updates import updates_in_force
 
 
 def trim_in_steps(
-    messages: Iterable[MessageLikeRepresentation] | PromptValue,
+    messages: Iterable[MessageLikeRepresentation] | PromptValue | BaseMessage,
     *,
     max_tokens: int,
     token_counter: BaseLanguageModel[Any] | Counter | None = None,
@@ -40,8 +40,7 @@ def trim_in_steps(
     Raises:
         ContextWindowExceededError: The prompt, the request and the newest reply do not fit.
     """
-    given = messages.to_messages() if isinstance(messages, PromptValue) else messages
-    prompt, rounds = split_rounds(to_message(item, place) for place, item in enumerate(given))
+    prompt, rounds = split_rounds(_read(messages))
     counter: Any = token_counter or ChatDeepSeekMessages()
     count: Counter = getattr(counter, "get_num_tokens_from_messages", counter)
     appends = getattr(counter, "system_updates", None) == "append"
@@ -49,6 +48,13 @@ def trim_in_steps(
     for round in rounds:
         window.add(round)
     return [*prompt, *window.messages()]
+
+
+def _read(given: Any) -> list[BaseMessage]:
+    if isinstance(given, PromptValue):
+        return given.to_messages()
+    items = [given] if isinstance(given, str | dict | BaseMessage) else given  # these iterate too
+    return [to_message(item, place) for place, item in enumerate(items)]
 
 
 class _Window:

@@ -79,6 +79,11 @@ def test_any_form_of_input_gives_the_same_window():
         assert [message.text for message in trim(form)] == expected
 
 
+@pytest.mark.parametrize("lone", ["Hi", HumanMessage("Hi"), {"role": "user", "content": "Hi"}])
+def test_a_lone_message_is_a_history_of_one(lone):
+    assert trim(lone) == [HumanMessage("Hi")]
+
+
 def test_results_in_anthropics_form_stay_with_their_calls():
     history = [{"role": "user", "content": "Go"}]
     for id in "abcdefgh":
