@@ -9,6 +9,7 @@ from langchain_core.runnables import (
     Runnable,
     RunnableBinding,
     RunnableConfig,
+    RunnableSerializable,
     RunnableWithFallbacks,
 )
 
@@ -26,13 +27,22 @@ Hook = Callable[[Model, SystemMessage | None, list[BaseMessage]], Invocations]
 
 def config_of(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:
     """Return the settings of this package's model, bound or not, or None for any other."""
+    model = _selected(model)
     if isinstance(model, RunnableBinding):  # from `bind` or `with_config`
         return config_of(model.bound, {**model.kwargs, **arguments})
     return CallConfig(model, arguments) if isinstance(model, ChatDeepSeekMessages) else None
 
 
 def first_choice(model: Any) -> Any:
-    return model.runnable if isinstance(model, RunnableWithFallbacks) else model
+    return _selected(model.runnable if isinstance(model, RunnableWithFallbacks) else model)
+
+
+def _selected(model: object) -> object:
+    """Return the model that this run's config picks, if `init_chat_model` left that open."""
+    if isinstance(model, RunnableSerializable):  # unlike a configurable model
+        return model
+    # It has no public accessor, but it hands out the methods of the model that it would call.
+    return getattr(getattr(model, "get_num_tokens_from_messages", None), "__self__", model)
 
 
 def intercept(request: ModelRequest[Any], hook: Hook) -> ModelRequest[Any]:

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
+import httpx
 import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import FilesystemBackend
@@ -14,14 +15,16 @@ from langchain.agents.middleware import (
     dynamic_prompt,
     wrap_model_call,
 )
+from langchain.chat_models import base, init_chat_model
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import cache
+from langchain_deepseek_messages import register_provider
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 from langchain_deepseek_messages.testing import Emulator, Status
-from tests.support import THREAD, get_time, get_weather
+from tests.support import KEY, THREAD, get_time, get_weather
 
 DEFERRED = {"defer_loading": True}
 NOTICE = "The earlier system instructions no longer apply. These replace them.\n\n"
@@ -284,6 +287,28 @@ def test_a_model_that_later_middleware_swaps_in_gets_the_plain_request():
 
     three_turns(create_agent, [counting, PromptCacheMiddleware(), swapping], system_prompt="A.")
     assert other.requests[0].body["system"] == "A. There are 5 messages."
+
+
+@pytest.mark.parametrize(("chosen", "takes_updates"), [("flash", True), ("v4-pro", False)])
+def test_it_follows_a_configurable_model_to_the_runs_choice(monkeypatch, chosen, takes_updates):
+    monkeypatch.setattr(base, "_BUILTIN_PROVIDERS", dict(base._BUILTIN_PROVIDERS))
+    register_provider()
+    emulator = Emulator(lambda request: "OK")
+    model = init_chat_model(
+        "deepseek-flash",
+        model_provider="deepseek_messages",
+        configurable_fields=["model"],
+        api_key=KEY,
+        http_client=httpx.Client(transport=emulator.transport),
+    )
+    middleware = [counting, PromptCacheMiddleware()]
+    agent = create_agent(
+        model, [get_time], system_prompt="A.", middleware=middleware, checkpointer=InMemorySaver()
+    )
+    config = {"configurable": {"thread_id": "1", "model": f"deepseek-{chosen}"}}
+    for _ in range(2):
+        agent.invoke({"messages": "Go"}, config)
+    assert extensions(emulator.requests) == [takes_updates]
 
 
 def test_a_users_own_update_goes_as_written():
