@@ -29,7 +29,8 @@ def config_of(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:
     """Return the settings of this package's model, bound or not, or None for any other."""
     model = _selected(model)
     if isinstance(model, RunnableBinding):  # from `bind` or `with_config`
-        return config_of(model.bound, {**model.kwargs, **arguments})
+        rebound: Any = model.bind(**arguments)  # which knows each setting's other spellings
+        return config_of(model.bound, rebound.kwargs)
     return CallConfig(model, arguments) if isinstance(model, ChatDeepSeekMessages) else None
 
 
