@@ -2,12 +2,11 @@
 
 
 class RepeatFilter:
-    """Holds text back while it repeats what was said, and makes it a paragraph if it differs."""
+    """Holds text back while it repeats what was said, and lets it all go once it differs."""
 
     def __init__(self, said: str) -> None:
         self.unrepeated = said.strip()
         self._held: list[str] = []
-        self._separator = "" if said[-1:].isspace() else "\n\n"
 
     def feed(self, text: str) -> str:
         """Return what can be shown now."""
@@ -20,4 +19,4 @@ class RepeatFilter:
             self.unrepeated = self.unrepeated.removeprefix(text)
             return ""
         self.unrepeated = ""
-        return "".join([self._separator, *self._held, text])
+        return "".join([*self._held, text])

@@ -130,7 +130,7 @@ def test_no_blocks_after_the_correction_too_are_an_error():
     [
         ("I will look.", "I will look."),
         ("\nI will look. Now.", "I will look. Now."),
-        ("I will see.", "I will look.\n\nI will see."),
+        ("I will see.", "I will look.I will see."),
     ],
 )
 def test_words_that_a_follow_up_repeats_are_shown_once(again, shown, tool_choice):
@@ -148,7 +148,7 @@ def test_a_repeat_is_found_however_it_is_split(first, pieces):
     replies = [*text(0, first), *end()], [*text(0, *pieces), *tool_use(1, "a", OSLO), *end()]
     reply = QUICK_ROUTES[1](scripted(*replies, thinking=True)[0].bind(tool_choice="any"), "Go")
     is_repeat = again.startswith(first) or first.startswith(again)
-    assert reply.text == (max(first, again, key=len) if is_repeat else f"{first}\n\n{again}")
+    assert reply.text == (max(first, again, key=len) if is_repeat else first + again)
 
 
 class Person(BaseModel):
