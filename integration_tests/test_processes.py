@@ -116,6 +116,7 @@ class SlowImports:
     def find_spec(self, name, path, target=None):
         time.sleep(0.001)
 
+model._serialized  # LangChain computes this under a lock of its own, in Python 3.11
 sys.meta_path.insert(0, SlowImports())
 settings = {"max_concurrent_requests": 1}
 (first := threading.Thread(target=model.invoke, args=["slow"], kwargs=settings)).start()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from langchain_core.messages import BaseMessage
 
@@ -13,6 +12,7 @@ from .._request.warnings import Warnings
 from .._response.message import CallResult
 from .._response.reply import Listener, ModelReply
 from .._structured.answer_check import AnswerCheck
+from .._support.forking import cached_property
 from .._uploads.resolver import Resolver
 from .._wire.json import Json
 from ..attachments._files import FilesApi

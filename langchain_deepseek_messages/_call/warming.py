@@ -1,7 +1,6 @@
 """Finds the prefixes of a request, so that a fan-out can wait for the cache, or be told to."""
 
 import re
-from functools import cached_property
 from zlib import crc32
 
 from .._account.prefixes import Prefix
@@ -9,6 +8,7 @@ from .._account.slot import slots_being_read
 from .._flow.signals import IsBlocking, current_task
 from .._flow.steps import Flow
 from .._response.usage import usage_metadata
+from .._support.forking import cached_property
 from .._support.warn import warn
 from .._wire.json import Json, encode
 from ..errors import SettingsWarning

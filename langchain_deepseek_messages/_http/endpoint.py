@@ -4,11 +4,12 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import httpx
 from pydantic_core import to_json
 
+from .._support.forking import cached_property
 from .._version import VERSION
 from ..errors import AuthenticationError, InvalidRequestError, MissingCredentialError
 

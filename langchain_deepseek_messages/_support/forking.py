@@ -6,6 +6,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 importing = threading.RLock()
 """Hold this around an import that is made during a call. A fork waits for it."""
@@ -28,6 +31,18 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=importing.release,
         after_in_child=importing.release,
     )
+
+
+class cached_property(Generic[T]):  # noqa: N801
+    """Like that of functools, which in Python 3.11 holds one lock for all instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: object = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))  # type: ignore[no-any-return]
 
 
 def after_fork(reset: Callable[[], object]) -> None:

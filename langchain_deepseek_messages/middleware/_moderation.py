@@ -1,7 +1,6 @@
 """The middleware that keeps a thread going after moderation has refused its input."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -18,6 +17,7 @@ from langgraph.types import Command
 
 from .._call.moderation import since_last_accepted_reply
 from .._request.roles import standardize
+from .._support.forking import cached_property
 from .._support.lru import LruCache
 from .._support.warn import warn
 from ..errors import ContentRefusedError, HistoryWarning

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote, urldefrag, urljoin
 
+from ..._support.forking import cached_property
 from ..._wire.json import Json
 
 Path = tuple[str, ...]
