@@ -41,6 +41,12 @@ def pauses(monkeypatch):
     return seconds
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since the tests on sockets mostly wait."""
+    return (yield) + 1
+
+
 def pytest_collection_finish():
     """Spare the collector the many objects that importing the peers leaves."""
     gc.freeze()

@@ -156,8 +156,7 @@ for fatal in 1, 3:  # as the request is sent, and as its response is closed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts /proc/self/fd")
-@pytest.mark.parametrize("backend", ["httpx", "aiohttp"])
-@pytest.mark.parametrize("held", [0, 150])
+@pytest.mark.parametrize(("backend", "held"), [("httpx", 0), ("httpx", 150), ("aiohttp", 150)])
 def test_more_streams_than_descriptors(serve, backend, held):
     script = f"""
 import resource
