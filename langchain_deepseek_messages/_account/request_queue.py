@@ -159,7 +159,7 @@ class RequestQueue(Queue[Slot]):
         with self.lock:
             is_sent = all(slot.state is State.SENT for slot in list(self._unanswered))
             if is_sent and len(self._unanswered) >= self._window:
-                self._window *= 2  # some hosts answer only with the first token, or the last
+                self._window += _OPENING_WINDOW  # some hosts answer only with the first token
             super()._tick()
 
 
