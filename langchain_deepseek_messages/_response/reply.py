@@ -208,7 +208,7 @@ class ModelReply:
         """A message that came whole has an empty input in place of one that was cut or broken."""
         for call in (calls := self.calls):
             may_be_cut = call is calls[-1] and self.stop_reason not in _WHOLE_CALLS
-            if may_be_cut or (not call.arguments and self.rules.needs_arguments(call.name)):
+            if may_be_cut or (not call.pieces and self.rules.needs_arguments(call.name)):
                 call.error = call.error or (CUT if may_be_cut else MALFORMED)
 
     def settle(self) -> None:

@@ -140,6 +140,12 @@ def test_an_empty_input_for_required_parameters_is_corrected(arguments):
     assert [call["id"] for call in whole(script).invoke("Go").tool_calls] == ["oslo"]
 
 
+def test_a_call_in_prompt_mode_is_read_from_a_whole_reply():
+    said = '<tool_call name="get_weather">{"city": "Oslo"}</tool_call>'
+    reply = whole([said], tool_mode="prompt").invoke("Go")
+    assert [call["args"] for call in reply.tool_calls] == [{"city": "Oslo"}]
+
+
 CITY = {"properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 
