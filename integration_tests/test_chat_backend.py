@@ -91,10 +91,10 @@ async def test_reasoning_is_shown_before_the_reply_has_ended(start, clock):
         events.append((kind, text, clock.elapsed))
 
     await backend.chat("acme", "t", "A story.", send)
-    early = [text for kind, text, moment in events if kind == "reasoning" and moment < 60]
+    early = [text for kind, text, moment in events if kind == "reasoning" and moment < 59]
     assert "".join(early) == STORY.thinking
     assert "".join(text for kind, text, _ in events if kind == "text") == STORY.text
-    assert clock.elapsed >= 60
+    assert clock.elapsed > 59
 
 
 async def test_uploads_reach_the_model(start, example):
