@@ -51,7 +51,7 @@ def test_streaming(model, backend):
 
 def test_an_agent_loop(model):
     history = []
-    for city in "Paris", "Rome":
+    for city in "Paris", "Rome", "Lima", "Cairo":  # with two, it may make up the result instead
         history += [HumanMessage(f"What is the weather in {city}?")]
         history += [
             *example(city, "get_weather", {"city": city}),
