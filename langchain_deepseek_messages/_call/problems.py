@@ -98,7 +98,7 @@ def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProb
     if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
         return ReplyProblem("malformed arguments", miswritten)
     remedy = "Make it again as a real tool call." if reply.tool_names else "Answer without tools."
-    if reply.has_leaked_markup or reply.ends_in_written_call:
+    if reply.has_leaked_markup or reply.has_written_call:
         return ReplyProblem("call markup as text", instruction=_MARKUP.format(remedy))
     if reply.has_lost_its_call:
         return ReplyProblem("no call", instruction=_NO_CALL.format(remedy))

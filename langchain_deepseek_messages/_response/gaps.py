@@ -38,8 +38,8 @@ def _no_answer(reply: ModelReply, *, tools_are_native: bool, may_hide_calls: boo
         advice = ' If this server does not parse tool calls, try tool_mode="prompt".'
         problem = "The reply has DSML tool-call markup as text, which is never run."
         return problem + advice if tools_are_native else problem
-    if reply.ends_in_written_call:
-        return "The reply ends in a tool call that is written as text, which is never run."
+    if reply.has_written_call:
+        return "The reply has a tool call, or its result, written as text, which is never run."
     if reply.has_lost_its_call:
         return "The model stopped to call a tool, but the reply has no call."
     if not reply.is_only_thinking:

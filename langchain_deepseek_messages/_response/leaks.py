@@ -1,4 +1,4 @@
-"""Spots a tool call or reasoning that has come out as the answer's text."""
+"""Spots a tool call, its result or reasoning that has come out as the answer's text."""
 
 import re
 from collections.abc import Collection
@@ -15,6 +15,7 @@ _CALL_START = re.compile(
     | (?= \{ \s{0,9} "name": \s? "([\w-]++)", \s{0,9} "(?:arguments|parameters|input)": )
     """
 )
+_RESULT = re.compile(r'^<tool_result name="([\w-]++)">', re.MULTILINE)
 # An answer follows the tag, which is not set off as a word that is being mentioned would be.
 _END_OF_THINKING = re.compile(r"""(?<![ "'(*])</think>(?=\s*\S)|</think>(?=\w|\n\s*\S)""")
 
@@ -31,6 +32,12 @@ def ends_in_call(text: str, tools: Collection[str]) -> bool:
         and not _is_code(text[: start.start()])
         for start in starts[-_MAX_CANDIDATES:]
     )
+
+
+def makes_up_result(text: str, tools: Collection[str]) -> bool:
+    """Say whether the text has a result of one of these tools, in the markup of prompt mode."""
+    result = next((found for found in _RESULT.finditer(text) if found[1] in tools), None)
+    return result is not None and not ends_in_code(text[: result.start()])
 
 
 def _is_code(before: str) -> bool:

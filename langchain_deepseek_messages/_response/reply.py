@@ -6,7 +6,7 @@ from typing import Literal
 
 from .._support.log import logger
 from .._wire.json import Json, parse_arguments
-from .leaks import ends_in_call
+from .leaks import ends_in_call, makes_up_result
 from .markup import MarkupFilter
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .repeats import RepeatFilter
@@ -121,9 +121,11 @@ class ModelReply:
         return self._markup.has_found_markup and not self.calls
 
     @property
-    def ends_in_written_call(self) -> bool:
-        """Whether its text ends in a tool's name and arguments, and it made no real call."""
-        return self.has_ended_turn and not self.calls and ends_in_call(self.text, self.tool_names)
+    def has_written_call(self) -> bool:
+        """Whether its text acts out a call or its result, and it made no real call."""
+        if self.calls or not (self.has_ended_turn and (tools := self.tool_names)):
+            return False
+        return ends_in_call(text := self.text, tools) or makes_up_result(text, tools)
 
     @property
     def has_lost_its_call(self) -> bool:

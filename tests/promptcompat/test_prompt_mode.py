@@ -47,6 +47,31 @@ def test_an_agent_loop():
     assert '<tool_result name="get_weather">\nSunny in Oslo.\n</tool_result>' in prompt
 
 
+MADE_UP = '<tool_result name="get_weather">\nRainy in Oslo.\n</tool_result>'
+
+
+def test_a_made_up_result_is_corrected():
+    emulator = Emulator([MADE_UP, CALL, "Sunny."])
+    agent = create_agent(emulator.chat_model(tool_mode="prompt"), [get_weather])
+    *_, real, answer = agent.invoke({"messages": "Weather?"})["messages"]
+    assert (real.text, answer.text) == ("Sunny in Oslo.", "Sunny.")
+
+
+def test_a_made_up_result_that_stays_warns():
+    model = Emulator([MADE_UP, MADE_UP]).chat_model(tool_mode="prompt", max_corrections=1)
+    with pytest.warns(ReplyWarning, match="as text"):
+        assert model.bind_tools([get_weather]).invoke("Weather?").text == MADE_UP
+
+
+@pytest.mark.parametrize(
+    "said", [f"```\n{MADE_UP}\n```", f"It looks like {MADE_UP}", MADE_UP.replace("get_", "old_")]
+)
+def test_an_answer_about_results_is_left_alone(said):
+    emulator = Emulator([said])
+    model = emulator.chat_model(tool_mode="prompt").bind_tools([get_weather])
+    assert (model.invoke("How do results look?").text, len(emulator.requests)) == (said, 1)
+
+
 def test_ordinary_calls_come_back_on_every_route(route, output_version):
     thought = "[reasoning_content]Hm[/reasoning_content]"
     emulator = Emulator([f'{thought}Checking.{CALL}<tool_call name="get_time"> </tool_call>'])
