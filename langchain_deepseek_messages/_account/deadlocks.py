@@ -7,7 +7,7 @@ from .slot import Slot, State, slots_being_read
 
 S = TypeVar("S", bound=Slot)
 
-_SUSPECT_SECONDS = 2.0
+SUSPECT_SECONDS = 2.0
 _ABANDONED_SECONDS = 30.0
 _NOT_RUNNING = (State.ADMITTED, State.WITH_READER)
 
@@ -43,7 +43,7 @@ class Deadlocks:
         later = [slot for slot in queued if slot.since >= since]
         call = min(later, key=lambda slot: slot.order, default=None)
         idle_seconds = now - max(slot.since for slot in idle)
-        if call and idle_seconds > min(_SUSPECT_SECONDS, call.timeout):
+        if call and idle_seconds > min(SUSPECT_SECONDS, call.timeout):
             self._suspected.update(hidden)  # so that their next calls need not wait
             return call
         first = min(queued, key=lambda slot: slot.order)

@@ -37,22 +37,20 @@ class Turn:
     Args:
         queue: The account's queue for this kind of request.
         timeout: How long to wait in a queue that does not move.
-        reservations: The request's place in each budget, which it keeps across its attempts.
     """
 
-    def __init__(
-        self,
-        queue: RequestQueue,
-        timeout: float,
-        reservations: Sequence[tuple[Budget, Reservation]] = (),
-    ) -> None:
+    def __init__(self, queue: RequestQueue, timeout: float) -> None:
         self.queue, self.slot = queue, Slot(timeout)
         self.has_succeeded = False
         """Whether the latest attempt has shown that the service works."""
         self._descriptors, self._descriptor = _process.queue, Slot(timeout)
-        self._reservations = reservations
+        self._reservations: Sequence[tuple[Budget, Reservation]] = ()
         self._queues: list[Queue[Any]] = [queue, self._descriptors]
         self._slots = [self.slot, self._descriptor]
+
+    def reserve(self, reservations: Sequence[tuple[Budget, Reservation]]) -> None:
+        """Add the request's place in each budget, which it keeps across its attempts."""
+        self._reservations = reservations
         for budget, reservation in reservations:
             self._queues.append(budget)
             self._slots.append(reservation)

@@ -44,14 +44,14 @@ class Attempts:
         """Wait for the cache, then for the budgets, then for a slot."""
         api, config = self._call.api, self._call.config
         queue = api.account.queue(config.model.name, config.settings.max_concurrent_requests)
-        warming, reply = Warming(self._call, self._body), None
+        turn = Turn(queue, api.timeout)
+        warming, reply = Warming(self._call, self._body, turn.slot), None
         if not self._request.feedback:  # a follow-up extends a request that has just ended
             yield from warming.wait()
         try:
-            reservations = self._call.bill.reserve(
-                self._count_input, self._request.max_tokens, queue
-            )
-            reply = yield from self._retry(body, Turn(queue, api.timeout, reservations))
+            max_tokens = self._request.max_tokens
+            turn.reserve(self._call.bill.reserve(self._count_input, max_tokens, queue))
+            reply = yield from self._retry(body, turn)
         finally:
             warming.end(reply.usage if reply else None)
         if queue.in_flight:

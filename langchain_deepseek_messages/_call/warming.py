@@ -4,7 +4,7 @@ import re
 from zlib import crc32
 
 from .._account.prefixes import Prefix
-from .._account.slot import slots_being_read
+from .._account.slot import Slot, slots_being_read
 from .._flow.signals import IsBlocking, current_task
 from .._flow.steps import Flow
 from .._response.usage import usage_metadata
@@ -34,8 +34,8 @@ _FILE_ID = re.compile(rb'"file_id":"[^"]*"')
 class Warming:
     """One request's part in the cache of its account."""
 
-    def __init__(self, call: Call, body: Body) -> None:
-        self._call, self._body = call, body
+    def __init__(self, call: Call, body: Body, slot: Slot) -> None:
+        self._call, self._body, self._slot = call, body, slot
         self._account = call.api.account
         self._cold: list[Prefix] = []
         self._size = 0
@@ -46,14 +46,14 @@ class Warming:
             blocks_a_loop = current_task() and (yield from IsBlocking())
             holds_others_up = blocks_a_loop or slots_being_read()
             seconds = 0.0 if holds_others_up else self._call.api.timeout
-            self._cold = yield from self._account.prefixes.wait(self._marks, seconds)
+            self._cold = yield from self._account.prefixes.wait(self._slot, self._marks, seconds)
 
     def end(self, usage: Json | None) -> None:
         """Take in the usage of the request's reply, or None if it got no whole one."""
         if self._cold:
             missed = self._missed(usage) if usage else self._marks
             self._account.prefixes.end(
-                self._cold, was_answered=usage is not None, missed=len(missed)
+                self._slot, self._cold, was_answered=usage is not None, missed=len(missed)
             )
 
     def warn_of_misses(self, usage: Json) -> None:

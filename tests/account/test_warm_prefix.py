@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.output_parsers import StrOutputParser
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
@@ -164,6 +165,29 @@ def test_a_leaders_reader_does_not_wait_for_it(clock):
     next(first), next(second)
     model.invoke(questions()[2])
     assert clock.elapsed < 6.5
+
+
+async def test_nor_does_its_reader_behind_an_async_chain_wait_long(clock):
+    _, model = service()
+
+    async def read(question):
+        async for text in (model | StrOutputParser()).astream(question):
+            if text:
+                await model.ainvoke(f"{question} Is {text} right?")
+
+    await asyncio.gather(*map(read, questions(2)))
+    assert clock.elapsed < 15
+
+
+async def test_a_fan_out_of_async_chains_waits(clock):
+    emulator, model = service(seconds=10)
+
+    async def read(question):
+        async for _ in (model | StrOutputParser()).astream(question):
+            await asyncio.sleep(0.5)
+
+    await asyncio.gather(*map(read, questions()))
+    assert misses(emulator) == 2
 
 
 async def test_many_misses_of_one_prefix_warn_once(clock):
