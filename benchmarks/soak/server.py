@@ -10,9 +10,11 @@ from functools import cache
 
 from ..frames import sse_frames
 from ..loopback import END_OF_BODY, chunk, head
-from .plan import STALLS, TOKENS, plan_for
+from .plan import BEFORE_CONTENT, STALLS, TOKENS, plan_for
 
 ERROR = b'{"type":"error","error":{"type":"api_error","message":"Scripted failure"}}'
+# Calls that time out while a wave is held look like an outage, so the client holds back the rest.
+MAX_HOLD_SECONDS = 10
 
 _attempts = Counter()
 
@@ -23,9 +25,11 @@ async def respond(path, body, writer):
     plan = plan_for(seed, int(json.loads(body)["messages"][0]["content"][0]["text"]))
     attempt = _attempts[plan.number]
     _attempts[plan.number] += 1
+    fault = plan.faults[attempt] if attempt < len(plan.faults) else None
+    if fault not in BEFORE_CONTENT:
+        writer.write(head())  # at once, as DeepSeek does, so that the client sends the whole wave
     await _wave(seed, at_once, plan.number // at_once).gather(plan.number)
     frames = [frame.replace(b"cat", plan.mark.encode()) for frame in _frames(plan.kind)]
-    fault = plan.faults[attempt] if attempt < len(plan.faults) else None
     await _play(fault, frames, random.Random(f"{seed}/{plan.number}/{attempt}"), writer)
 
 
@@ -36,6 +40,7 @@ class _Wave:
         numbers = range(index * at_once, (index + 1) * at_once)
         self._missing = {number for number in numbers if plan_for(seed, number).leaves is None}
         self._complete = asyncio.Event()
+        asyncio.get_running_loop().call_later(MAX_HOLD_SECONDS, self._complete.set)
 
     async def gather(self, number):
         self._missing.discard(number)
@@ -72,8 +77,7 @@ async def _play(fault, frames, dice, writer):
 
 
 async def _send(data, dice, writer):
-    """Send the head, then the data in pieces that ignore the bounds of events."""
-    writer.write(head())
+    """Send the data in pieces that ignore the bounds of events."""
     while data:
         size = dice.randint(1, 1500)
         writer.write(chunk(data[:size]))
