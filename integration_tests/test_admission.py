@@ -32,10 +32,16 @@ def rejected(emulator):
     return sum(bool(request.rejection) for request in emulator.requests)
 
 
-async def test_a_batch_loses_nothing_and_its_wait_spends_no_time_out(serve):
-    served = serve(slowly(0.05), limit=5, timeout=1, max_retries=1)
+async def test_a_batch_loses_nothing(serve):
+    served = serve(slowly(0.05), limit=5, max_retries=1)
     assert [reply.text for reply in await served.model.abatch(texts(120))] == texts(120)
     assert 0 < rejected(served.emulator) <= 120
+
+
+async def test_the_wait_for_a_slot_spends_no_time_out(clock):
+    model = Emulator(slowly(0.5), concurrency_limit=5).chat_model(timeout=1, max_retries=1)
+    assert [reply.text for reply in await model.abatch(texts(120))] == texts(120)
+    assert clock.elapsed > 10
 
 
 def test_threads_loops_and_models_share_one_queue():
