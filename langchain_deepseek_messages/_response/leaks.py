@@ -36,6 +36,8 @@ def ends_in_call(text: str, tools: Collection[str]) -> bool:
 
 def makes_up_result(text: str, tools: Collection[str]) -> bool:
     """Say whether the text has a result of one of these tools, in the markup of prompt mode."""
+    if "<tool_result" not in text:  # far quicker than the pattern, and nearly always so
+        return False
     result = next((found for found in _RESULT.finditer(text) if found[1] in tools), None)
     return result is not None and not ends_in_code(text[: result.start()])
 

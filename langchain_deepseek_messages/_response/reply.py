@@ -123,9 +123,10 @@ class ModelReply:
     @property
     def has_written_call(self) -> bool:
         """Whether its text acts out a call or its result, and it made no real call."""
-        if self.calls or not (self.has_ended_turn and (tools := self.tool_names)):
+        if self.calls or not self.has_ended_turn or not self.tool_names:
             return False
-        return ends_in_call(text := self.text, tools) or makes_up_result(text, tools)
+        text, tools = self.text, self.tool_names
+        return ends_in_call(text, tools) or makes_up_result(text, tools)
 
     @property
     def has_lost_its_call(self) -> bool:
