@@ -30,6 +30,7 @@ bill: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.bill $(ARGS)
 
 soak: $(VENV)/dev.stamp
+	SIMULATION_SEEDS=1000 $(BIN)/pytest -q -n auto tests/admission/test_simulation.py
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 endurance: $(VENV)/dev.stamp

@@ -22,7 +22,7 @@ from langchain_deepseek_messages.testing import Call, Reply, Stall
 INSTRUCTIONS = "".join(f"Rule {n}: copy each figure as the invoice has it.\n" for n in range(200))
 PEAK_PRICES = {"input": 0.30, "cache_read": 0.006, "output": 1.20}  # USD a million tokens, on Flash
 OUTPUT_TOKENS = 60  # a guess, for the estimate
-WORKERS = 500  # the model finds the account's real limit by itself
+WORKERS = 500
 ENDS_THE_JOB = (AuthenticationError, QuotaError, SpendLimitError)
 
 
@@ -71,7 +71,7 @@ async def extract_all(model, documents, output):
                 if isinstance(error, ENDS_THE_JOB):
                     waiting.clear()  # the calls in flight are paid for, so they may finish
                 elif error.is_retryable:
-                    await asyncio.sleep(60)  # or an outage would use up the whole list
+                    await asyncio.sleep(60)  # or a longer outage would use up the whole list
             progress.update()
 
     with tqdm(total=len(documents), unit="document") as progress:
@@ -95,6 +95,9 @@ def main(options):
         cache="documented",
         warm_prefix=True,
         reply_mode="whole",
+        max_tokens=1000,  # each call reserves this much of the budget while it runs
+        max_retries=10,  # the queue waits out 30 s of an outage for each
+        max_concurrent_requests=50,  # fewer than the workers, so that there is a queue
         rate_limiter=OffPeakLimiter() if options.off_peak else None,
     )
     invoices = {

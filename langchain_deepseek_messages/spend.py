@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from langchain_core.rate_limiters import BaseRateLimiter
 
-from ._account.budget import Budget
+from ._admission.budget import Budget
 from ._support.forking import after_fork
 from ._support.log import logger
 from .catalog import Currency, is_peak
@@ -60,7 +60,7 @@ class Spend:
         self.currency: Currency | None = None
         self.by_model: dict[str, ModelSpend] = {}
         self._has_ended = False
-        self._budget = Budget(self._money_left)
+        self._budget = Budget()
 
     @property
     def total(self) -> float:
@@ -72,12 +72,10 @@ class Spend:
             f"Spend(total={self.total:.6f}, currency={self.currency!r}, by_model={self.by_model})"
         )
 
-    def _money_left(self) -> float:
-        return math.inf if self.limit is None else self.limit - self.total
-
     def _add(self, model: str, used: ModelSpend) -> None:
         with self._budget.lock:
             self.by_model[model] = self.by_model.get(model, ModelSpend()) + used
+            self._budget.charge(used.cost or 0.0)
 
 
 _open: ContextVar[tuple[Spend, ...]] = ContextVar("deepseek_spend", default=())
@@ -90,7 +88,8 @@ def _open_blocks() -> tuple[Spend, ...]:
 
 def _forget_reservations() -> None:
     for spend in _open.get():
-        spend._budget = Budget(spend._money_left)
+        spend._budget = Budget()
+        spend._budget.charge(spend.total)
 
 
 after_fork(_forget_reservations)  # the parent's requests never end in the child

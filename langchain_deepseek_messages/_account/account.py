@@ -6,12 +6,12 @@ from collections.abc import Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
+from .._admission.fan_out import Prefixes
+from .._admission.slots import Lane
 from .._flow.jobs import RunningJobs
 from .._http.endpoint import Endpoint
 from .._support.forking import after_fork
 from .._support.lru import LruCache
-from .prefixes import Prefixes
-from .request_queue import RequestQueue
 
 _MINUTE = 60
 _HOUR = 60 * _MINUTE
@@ -41,18 +41,19 @@ class Account:
         self.misses = LruCache[int](1000, _MINUTE)
         """How many concurrent requests have missed the cache, by a prefix that they share."""
         self.has_warned_of_misses = False
-        self._queues: dict[Hashable, RequestQueue] = {}
+        self._lanes: dict[str, Lane] = {}
 
-    def queue(self, kind: str, cap: int | None = None) -> RequestQueue:
-        """Return the queue for what the service counts together, such as calls to one model."""
-        key = kind, cap
-        return self._queues.get(key) or self._queues.setdefault(key, RequestQueue(cap))
+    def lane(self, kind: str) -> Lane:
+        """Return the queues for what the service counts together, such as calls to one model."""
+        return self._lanes.get(kind) or self._lanes.setdefault(kind, Lane())
 
     def forget_running_calls(self) -> None:
         """Start afresh in a forked child, where the parent's calls will never end."""
-        for queue in self._queues.values():
-            queue.lock = threading.RLock()
-        self._queues, self.uploads, self.prefixes = {}, RunningJobs(), Prefixes()
+        for lane in self._lanes.values():
+            lane.renew_locks()
+        self._lanes = {}
+        self.uploads = RunningJobs()
+        self.prefixes = Prefixes()
 
 
 class _Accounts:

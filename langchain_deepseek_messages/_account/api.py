@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from .._admission.admission import Admission
 from .._flow.steps import Flow
 from .._http.endpoint import Endpoint
 from .._http.failures import translated
@@ -12,8 +13,6 @@ from .._http.requests import HttpRequest
 from .._http.responses import Deadline, open_response, read_body
 from ..errors import InvalidResponseError
 from .account import Account
-from .retries import with_retries
-from .turn import Turn
 
 _MAX_ANSWER_BYTES = 8 * 2**20
 
@@ -42,14 +41,14 @@ class Api:
 
     def call(self, name: str, method: str, url: str, shape: type[A], **payload: Any) -> Flow[A]:
         """Like `call_once`, but repeat the request after a transient failure."""
-        turn = Turn(self.account.queue(name), self.timeout)
+        admission = Admission(self.account.lane(name), None, self.timeout, self.max_retries)
 
         def attempt() -> Flow[A]:
             answer = yield from self.call_once(name, method, url, shape, **payload)
-            turn.note_answer()  # which lets a learned limit creep back up
+            admission.note_answer()  # which lets a learned limit creep back up
             return answer
 
-        return with_retries(attempt, turn, self.max_retries)
+        return admission.send(attempt)
 
     def call_once(
         self, name: str, method: str, url: str, shape: type[A], **payload: Any

@@ -1,11 +1,9 @@
 """What the requests of one call cost."""
 
-import time
 from collections.abc import Callable
 
 from .. import spend
-from .._account.budget import Budget, Quote, Reservation
-from .._account.request_queue import RequestQueue
+from .._admission.budget import Budget, Claim
 from .._config.call_config import CallConfig
 from .._response.reply import ModelReply
 from .._wire.json import Json
@@ -13,6 +11,7 @@ from ..catalog import Currency, is_peak
 from ..errors import SpendLimitError
 from .tokens import estimate_text
 
+_INPUT_MARGIN = 1.25  # since the estimate of the input can be low
 _PARTS = ("input", "cache_read", "output")
 _ONE_OF_EACH = {"input_tokens": 1, "cache_read_input_tokens": 1, "output_tokens": 1}
 
@@ -24,8 +23,6 @@ class Bill:
         self._config = config
         self._trackers = spend._open_blocks()  # now, since a cancelled call may end in any context
         self._charges: list[tuple[Json, float]] = []
-        self._reservations: list[tuple[Budget, Reservation]] = []
-        """Those of the latest request."""
 
     def check_limits(self) -> None:
         for tracker in self._trackers:
@@ -37,30 +34,33 @@ class Bill:
                     f"A spend limit is set, but {self._config.model.name} has no prices in "
                     f"{currency} at this endpoint. Declare them in `models`."
                 )
-            if tracker.total >= tracker.limit:
-                raise SpendLimitError(
-                    f"{tracker.total:.6g} {currency} is spent, and the limit is {tracker.limit:g}."
-                )
+            tracker._budget.check(Claim(0.0, float(tracker.limit), currency))
 
-    def reserve(
-        self, count_input: Callable[[], int], max_tokens: int, queue: RequestQueue
-    ) -> list[tuple[Budget, Reservation]]:
-        """Return the place that a request needs in the budget of each limit."""
-        limited = [tracker for tracker in self._trackers if tracker.limit is not None]
-        input_tokens, self._reservations = count_input() if limited else 0, []
-        for tracker in limited:
-            input_price, _, output_price = self._token_prices(time.time(), tracker.currency)
-            quote = Quote(input_tokens, max_tokens, input_price, output_price)
-            reservation = Reservation(self._config.settings.timeout, quote, queue)
-            self._reservations.append((tracker._budget, reservation))
-        return self._reservations
+    def claims(self, count_input: Callable[[], int], max_tokens: int) -> dict[Budget, Claim]:
+        """Return what a request asks of each budget, innermost first."""
+        limits = [(each, each.limit) for each in self._trackers if each.limit is not None]
+        input_tokens = count_input() if limits else 0
+        return {
+            tracker._budget: self._claim(float(limit), tracker.currency, input_tokens, max_tokens)
+            for tracker, limit in reversed(limits)
+        }
 
-    def begin_request(self) -> float:
-        self.check_limits()
-        return time.time()
+    def _claim(
+        self, limit: float, currency: Currency | None, input_tokens: int, max_tokens: int
+    ) -> Claim:
+        """Use the peak prices, since nobody knows when the request will be sent."""
+        currency = currency or self._config.settings.currency
+        prices = self._config.prices_in(currency)
+        assert prices is not None  # `check_limits` has seen to that
+        scale = max(1.0, prices.get("off_peak", 1.0)) / 1e6
+        for_input = input_tokens * _INPUT_MARGIN * prices["input"] * scale
+        for_output = max_tokens * prices["output"] * scale
+        is_default_to_blame = self._config.settings.max_tokens is None and for_output > for_input
+        default = max_tokens if is_default_to_blame else None
+        return Claim(for_input + for_output, limit, currency, default)
 
     def end_request(self, reply: ModelReply, began_at: float) -> None:
-        """Add a request, however it ended, and let the budgets learn from a whole reply."""
+        """Add a request, however it ended."""
         usage = _billed_usage(reply)
         self._charges.append((usage, began_at))
         fresh, cached, output = _tokens(usage)
@@ -68,8 +68,6 @@ class Bill:
             cost = self._cost(usage, began_at, tracker.currency or self._config.settings.currency)
             used = spend.ModelSpend(1, fresh + cached, cached, output, cost and sum(cost))
             tracker._add(self._config.model.name, used)
-        for _, reservation in self._reservations:
-            reservation.used = (fresh + cached, output) if reply.stop_reason else None
 
     def metadata(self) -> Json:
         """Return the fields of `response_metadata` that tell of the whole call."""
@@ -87,10 +85,6 @@ class Bill:
         """Return how much more a token of the latest request cost uncached than cached."""
         cost = self._cost(_ONE_OF_EACH, self._charges[-1][1], self._config.settings.currency)
         return cost and cost[0] - cost[1]
-
-    def _token_prices(self, moment: float, currency: Currency | None) -> tuple[float, float, float]:
-        cost = self._cost(_ONE_OF_EACH, moment, currency or self._config.settings.currency)
-        return cost or (0.0, 0.0, 0.0)
 
     def _cost(
         self, usage: Json, moment: float, currency: Currency

@@ -1,25 +1,37 @@
-"""Turns one request into its outcome."""
+"""Turns one request into its outcome: writes it, sends it until it is answered, and bills it."""
 
 import logging
+import time
 from collections.abc import Sequence
 from functools import partial
 
+import httpx
 from langchain_core.messages import BaseMessage
 
+from .._admission import readers
+from .._admission.admission import Admission
 from .._flow.steps import Flow
+from .._http.failures import request_id, translated
+from .._http.requests import HttpRequest
+from .._http.responses import drain, open_response
 from .._request.fingerprint import read_fingerprint
 from .._request.media import Attachment
 from .._request.tools import client_tool_names, wire_name
-from .._response.reply import CallRules
+from .._response.reply import CallRules, Listener, ModelReply
+from .._response.usage import usage_metadata
 from .._support.log import logger
+from .._uploads.resolver import cited_file_ids
 from .._wire.json import Json
 from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError
 from ..extensions import ExtendedBody
-from .attempts import Attempts
 from .body import body_fields, serialize
 from .call import Call
+from .modes import tool_mode
 from .problems import find_fault, find_problem, needs_arguments
+from .read import BodyReader
 from .request import Answered, Body, Failed, Log, Outcome, Rejected, Request
+from .tokens import estimate_fields
+from .warming import Warming
 
 MAX_REQUEST_BYTES = 48 * 2**20
 _LOGGED_FIELDS = (
@@ -44,15 +56,110 @@ def send(call: Call, request: Request, log: Log) -> Flow[Outcome]:
         body = yield from _write(call, request)
     except DeepSeekError as error:
         return Failed(request, error)
-    attempts = Attempts(call, request, body, _call_rules(call, request))
+    exchange = None
     try:
-        reply = yield from attempts.send((yield from _extended(call, body)))
+        exchange = _Exchange(call, request, body, (yield from _extended(call, body)))
+        reply = yield from exchange.admission.send(exchange.attempt, exchange.can_repeat)
     except DeepSeekError as error:
         if isinstance(error, ContextWindowExceededError):
             error.max_tokens = request.max_tokens
-        return Failed(request, error) if attempts.has_content else Rejected(request, body, error)
+        has_content = exchange and exchange.has_content
+        return Failed(request, error) if has_content else Rejected(request, body, error)
+    yield from reply.listener.take()
     problem = yield from find_problem(reply, call.check)
     return Answered(request, body, reply, problem)
+
+
+class _Exchange:
+    """The attempts at one request, which all send the same bytes."""
+
+    def __init__(self, call: Call, request: Request, body: Body, extended: ExtendedBody) -> None:
+        api, config = call.api, call.config
+        self.has_content = False
+        """Whether any of a reply has come."""
+        self._call = call
+        self._extended = extended
+        self._rules = _call_rules(call, request)
+        self._is_shown = request.purpose == "answer"
+        self._listener = call.listener if self._is_shown else Listener()
+        self._chunks_before = self._listener.answer_chunks
+        self._endpoint = api.endpoint.with_files() if cited_file_ids(body.blocks) else api.endpoint
+        # A follow-up extends a request that has just ended, so it has no cache to wait for.
+        self._warming = Warming(call, body, may_wait=not request.feedback)
+        attachments = request.conversation.attachments
+        count_input = partial(estimate_fields, body.fields, attachments, config)
+        self.admission = Admission(
+            api.account.lane(config.model.name),
+            config.settings.max_concurrent_requests,
+            api.timeout,
+            api.max_retries,
+            call.bill.claims(count_input, request.max_tokens),
+            self._warming.fan_out,
+        )
+
+    def can_repeat(self, error: DeepSeekError) -> bool:
+        """Return True unless the caller has seen part of the answer."""
+        return self._listener.answer_chunks == self._chunks_before
+
+    def attempt(self) -> Flow[ModelReply]:
+        """Send the request once, and read its reply. It is billed and logged however it ends."""
+        call, endpoint = self._call, self._endpoint
+        reply = tool_mode(call.config).reply_class(self._listener, self._rules)
+        began_at, sent_at = time.time(), time.monotonic()
+        headers = {**endpoint.headers, "content-type": "application/json"}
+        url, payload = f"{endpoint.root}/messages", {"content": self._extended.content}
+        failure = None
+        try:
+            request = HttpRequest("POST", url, headers, call.api.timeout, payload)
+            response = yield from open_response(request, endpoint)
+            yield from self._read(response, reply, sent_at)
+        except DeepSeekError as error:
+            failure = error
+            raise
+        finally:
+            call.bill.end_request(reply, began_at)
+            self._log(reply, failure, time.monotonic() - sent_at)
+        self._warming.note_answer(reply.usage, was_concurrent=len(self.admission.slots.holders) > 1)
+        return reply
+
+    def _read(self, response: httpx.Response, reply: ModelReply, sent_at: float) -> Flow[None]:
+        call = self._call
+        self.admission.note_answer()
+        reply.status = response.status_code
+        reply.request_id = request_id(response)
+        call.result.add(reply, is_shown=self._is_shown)
+        reader = BodyReader(response, reply, call.api, self.admission.ticket, sent_at)
+        try:
+            with translated(self._endpoint, call.api.timeout, response):
+                if call.config.settings.request_extensions:
+                    yield from readers.hand_over(self.admission.ticket, self._extended.accept())
+                yield from reader.read()
+        except DeepSeekError as error:
+            logger.info("The reply was cut after %d blocks, by %s", len(reply.parts), error.code)
+            self.has_content = bool(reply.parts)
+            reply.is_broken = True
+            reply.settle()  # whoever adds up the chunks so far must not get a runnable cut call
+            yield from reader.hand_over()
+            raise
+        reply.settle()
+        if reader.is_stream:
+            yield from drain(response)
+
+    def _log(self, reply: ModelReply, failure: DeepSeekError | None, seconds: float) -> None:
+        if not logger.isEnabledFor(logging.INFO):
+            return
+        tokens = usage_metadata(reply.usage)
+        logger.info(
+            "Request to %s: status=%s trace_id=%s seconds=%.2f input=%d cached=%d output=%d end=%s",
+            self._call.config.model.name,
+            failure.status_code if failure else reply.status,
+            failure.request_id if failure else reply.request_id,
+            seconds,
+            tokens["input_tokens"],
+            reply.usage.get("cache_read_input_tokens", 0),
+            tokens["output_tokens"],
+            failure.code if failure else reply.stop_reason or "cancelled",
+        )
 
 
 def resolve_attachments(call: Call, request: Request) -> Flow[dict[Attachment, Json]]:

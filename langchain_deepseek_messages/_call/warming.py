@@ -3,10 +3,7 @@
 import re
 from zlib import crc32
 
-from .._account.prefixes import Prefix
-from .._account.slot import Slot, slots_being_read
-from .._flow.signals import IsBlocking, current_task
-from .._flow.steps import Flow
+from .._admission.fan_out import FanOut
 from .._response.usage import usage_metadata
 from .._support.forking import cached_property
 from .._support.warn import warn
@@ -34,37 +31,26 @@ _FILE_ID = re.compile(rb'"file_id":"[^"]*"')
 class Warming:
     """One request's part in the cache of its account."""
 
-    def __init__(self, call: Call, body: Body, slot: Slot) -> None:
-        self._call, self._body, self._slot = call, body, slot
+    def __init__(self, call: Call, body: Body, *, may_wait: bool) -> None:
+        self._call = call
+        self._body = body
         self._account = call.api.account
-        self._cold: list[Prefix] = []
         self._size = 0
+        self.fan_out: FanOut | None = None
+        if may_wait and call.config.settings.warm_prefix:
+            self.fan_out = FanOut(self._account.prefixes, self._marks)
 
-    def wait(self) -> Flow[None]:
-        """Wait for the leaders of a fan-out, unless this call may be what holds them up."""
-        if self._call.config.settings.warm_prefix:
-            blocks_a_loop = current_task() and (yield from IsBlocking())
-            holds_others_up = blocks_a_loop or slots_being_read()
-            seconds = 0.0 if holds_others_up else self._call.api.timeout
-            self._cold = yield from self._account.prefixes.wait(self._slot, self._marks, seconds)
+    def note_answer(self, usage: Json, *, was_concurrent: bool) -> None:
+        """Record what a whole reply says about the cache."""
+        if self.fan_out:
+            self.fan_out.note_answer(missed=len(self._missed(usage)))
+        elif was_concurrent and not self._call.config.settings.warm_prefix:
+            self._warn_of_misses(usage)
 
-    def end(self, usage: Json | None) -> None:
-        """Take in the usage of the request's reply, or None if it got no whole one."""
-        if self._cold:
-            missed = self._missed(usage) if usage else self._marks
-            self._account.prefixes.end(
-                self._slot, self._cold, was_answered=usage is not None, missed=len(missed)
-            )
-
-    def warn_of_misses(self, usage: Json) -> None:
-        """Count a miss of a request that was sent beside others, and warn when many share one."""
+    def _warn_of_misses(self, usage: Json) -> None:
+        """Count a miss, and warn when many concurrent requests have missed the same prefix."""
         account = self._account
-        reports_cache = "cache_read_input_tokens" in usage
-        if (
-            self._call.config.settings.warm_prefix
-            or account.has_warned_of_misses
-            or not reports_cache
-        ):
+        if account.has_warned_of_misses or "cache_read_input_tokens" not in usage:
             return
         if usage.get("input_tokens", 0) < _LONG_TOKENS or not (missed := self._missed(usage)):
             return

@@ -9,8 +9,7 @@ from functools import partial
 from pydantic import Field
 
 from .._account.api import Api, JsonAnswer
-from .._account.retries import with_retries
-from .._account.turn import Turn
+from .._admission.admission import Admission
 from .._flow.steps import Flow
 from ..errors import DeepSeekError, InvalidRequestError
 
@@ -79,10 +78,9 @@ class FilesApi:
                 raise
 
         on_queue(True)
-        turn = Turn(self.account.queue("documents", MAX_DOCUMENT_UPLOADS), self._api.timeout)
-        return with_retries(
-            attempt, turn, self._api.max_retries, lambda error: error.status_code in (429, 503)
-        )
+        lane, api = self.account.lane("documents"), self._api
+        admission = Admission(lane, MAX_DOCUMENT_UPLOADS, api.timeout, api.max_retries)
+        return admission.send(attempt, can_repeat=lambda error: error.status_code in (429, 503))
 
     def page(
         self, limit: int, after_id: str | None = None, before_id: str | None = None

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from langchain_deepseek_messages import ChatDeepSeekMessages
 from langchain_deepseek_messages.errors import InvalidRequestError, SettingsWarning
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Stall
-from tests.account.service import texts
+from tests.admission.service import texts
 from tests.support import KEY, get_weather, image_block, mocked, picture
 
 TENANT = {"api_key": "tenant-key", "user_id": "ann", "model": "deepseek-v4-pro"}

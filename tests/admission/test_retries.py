@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from langchain_deepseek_messages.errors import InvalidRequestError, ServerError
-from tests.account.service import Service
+from tests.admission.service import Service
 
 pytestmark = pytest.mark.usefixtures("clock")
 

@@ -3,20 +3,25 @@
 import asyncio
 import logging
 import random
+import warnings
 from contextlib import aclosing
 from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
 
 import httpx
 import pytest
 
-from langchain_deepseek_messages.errors import SpendLimitError
+from langchain_deepseek_messages.errors import ServerError, SettingsWarning, SpendLimitError
 from langchain_deepseek_messages.spend import OffPeakLimiter, track_spend
 from langchain_deepseek_messages.testing import Emulator, Reply, Stall
-from tests.account.service import Service, failures, texts
+from tests.admission.service import Service, failures, texts
 from tests.support import delta, mocked, opening, sse, start, streamed
 
 A_MONDAY_AT_PEAK = datetime(2027, 3, 1, 7, 30, tzinfo=UTC)
 TEXT = "The quick brown fox jumps over the lazy dog. "
+
+pytestmark = pytest.mark.filterwarnings("ignore:Calls are waiting for the budget")
 
 
 def answering(output_tokens, seconds=1):
@@ -55,18 +60,51 @@ async def test_replies_of_varied_lengths_keep_to_the_limit_too(lengths, clock):
     assert 1 <= spend.total / spend.limit <= 1.1
 
 
-async def test_a_budget_does_not_drain_into_an_outage(clock):
-    service = Service(fault=lambda now: httpx.Response(503) if now < 60 else None)
+async def test_calls_that_wait_for_money_fail_by_their_own_attempts_in_an_outage(clock):
+    service = Service(fault=lambda now: httpx.Response(503) if now < 10 else None)
     with track_spend(limit=0.02):
         results = await service.model().abatch(texts(50), return_exceptions=True)
-    assert len(failures(results)) == 1
+    assert {type(failure) for failure in failures(results)} == {ServerError}
+    assert len(service.arrivals) - 50 in range(2 * len(failures(results)), 20)
+
+
+@pytest.mark.parametrize(
+    ("limit", "max_tokens", "count"), [(0.1, None, 1), (0.1, 65_536, 0), (10, None, 0)]
+)
+async def test_waiting_because_of_the_default_max_tokens_warns_once(
+    limit, max_tokens, count, clock
+):
+    model = answering(1).chat_model(max_tokens=max_tokens)
+    with warnings.catch_warnings(record=True, action="always") as caught, track_spend(limit):
+        await model.abatch(texts(10))
+        await model.abatch(texts(10))
+    told = [(each.category, "Set a lower max_tokens" in str(each.message)) for each in caught]
+    assert told == [(SettingsWarning, True)] * count
+
+
+async def test_a_call_that_fits_passes_one_that_does_not(clock):
+    model = answering(1, seconds=100).chat_model()
+    with track_spend(limit=0.1):
+        large = asyncio.ensure_future(model.abatch(texts(3)))
+        await asyncio.sleep(1)
+        await model.ainvoke("Small", max_tokens=100)
+        assert clock.elapsed < 102
+        await large
+
+
+@pytest.mark.parametrize("limit", [Decimal("0.002"), Fraction(1, 500)])
+async def test_a_limit_may_be_any_kind_of_number(limit, clock):
+    with track_spend(limit=limit) as spend:
+        results = await answering(4000).chat_model().abatch(texts(3), return_exceptions=True)
+    assert [type(failure) for failure in failures(results)] == [SpendLimitError] * 2
+    assert spend.limit is limit
 
 
 async def test_a_budget_behind_a_dead_server_times_out(clock):
     model = Emulator(lambda request: Stall(seconds=600, keep_alive=False)).chat_model(timeout=1)
     with track_spend(limit=0.02):
         assert len(failures(await model.abatch(texts(40), return_exceptions=True))) == 40
-    assert clock.elapsed < 8
+    assert clock.elapsed < 3 * 4.5
 
 
 async def test_readers_calls_get_through_a_budget_and_a_cap_together(clock):

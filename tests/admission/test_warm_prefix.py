@@ -13,7 +13,7 @@ from langgraph.types import Send
 
 from langchain_deepseek_messages.errors import SettingsWarning
 from langchain_deepseek_messages.testing import Emulator, Stall, Status
-from tests.account.service import failures
+from tests.admission.service import failures
 from tests.support import b64
 
 
@@ -67,7 +67,7 @@ async def test_only_two_calls_of_a_fan_out_miss(fan_out, clock):
 
 
 def test_threads_wait_too(monkeypatch):
-    monkeypatch.setattr("langchain_deepseek_messages._account.prefixes._BUILD_SECONDS", 0.2)
+    monkeypatch.setattr("langchain_deepseek_messages._admission.fan_out._BUILD_SECONDS", 0.2)
     emulator, model = service(seconds=0.1)
     model.batch(questions(6), {"max_concurrency": 6})
     assert misses(emulator) == 2

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from contextlib import closing
 
 import httpx
 import pytest
@@ -9,7 +10,8 @@ from langchain_core.output_parsers import StrOutputParser
 
 from langchain_deepseek_messages.errors import RateLimitError, RequestTimeoutError, ServerError
 from langchain_deepseek_messages.testing import Emulator, Stall
-from tests.account.service import Service, failures, texts
+from tests.admission.service import Service, failures, texts
+from tests.clock import Pool
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -18,23 +20,30 @@ def down_until(seconds, status=503):
     return lambda now: httpx.Response(status) if now < seconds else None
 
 
-@pytest.mark.parametrize(("status", "max_retries"), [(503, 0), (503, 2), (504, 1)])
-async def test_an_outage_loses_no_more_than_were_in_flight(status, max_retries):
+@pytest.mark.parametrize(("status", "max_retries"), [(503, 2), (504, 1)])
+async def test_an_outage_holds_the_queue_and_loses_nothing(status, max_retries):
     service = Service(fault=down_until(5, status))
     model = service.model(max_concurrent_requests=20, max_retries=max_retries)
-    results = await model.abatch(texts(200), return_exceptions=True)
-    assert len(failures(results)) <= 20
-    assert sum(arrival < 5 for arrival in service.arrivals) <= 20 * (max_retries + 1) + 10
+    assert not failures(await model.abatch(texts(200), return_exceptions=True))
+    assert len(set(service.prompts[: sum(arrival < 5 for arrival in service.arrivals)])) == 20
     assert service.peak == 20
 
 
-async def test_an_outage_that_lasts_ends_the_queue_after_the_time_out(clock):
+async def test_after_the_hold_each_call_fails_by_its_own_attempts(clock):
     service = Service(fault=down_until(10**6))
-    model = service.model(max_concurrent_requests=5, timeout=30)
+    model = service.model(max_concurrent_requests=5, timeout=1)
     results = await model.abatch(texts(100), return_exceptions=True)
-    assert {type(result) for result in results} <= {ServerError, RateLimitError}
-    assert 30 <= clock.elapsed < 45
-    assert len(service.arrivals) < 40
+    assert {type(result) for result in results} == {ServerError}
+    assert 60 <= clock.elapsed < 67
+
+
+async def test_an_outage_of_long_ago_does_not_shorten_the_next_hold(clock):
+    service = Service(fault=down_until(650))
+    model = service.model(max_concurrent_requests=5)
+    with pytest.raises(ServerError):
+        await model.ainvoke("Lone")
+    await asyncio.sleep(600)
+    assert not failures(await model.abatch(texts(20), return_exceptions=True))
 
 
 async def test_a_lone_call_fails_after_its_own_retries(clock):
@@ -54,7 +63,7 @@ async def test_one_request_that_always_fails_does_not_hold_the_rest(clock):
     model = service.model(max_concurrent_requests=5)
     results = await model.abatch(texts(100), return_exceptions=True)
     assert failures(results) == [results[7]]
-    assert clock.elapsed < 30
+    assert clock.elapsed < 25 + 8 + 2
 
 
 @pytest.mark.parametrize("status", [429, 503])
@@ -132,6 +141,24 @@ async def test_a_readers_call_waits_for_a_slot_that_will_come_free():
     await stream.aclose()
     await others
     assert (service.peak, service.prompts.index("Nested")) == (2, 2)
+
+
+@pytest.mark.parametrize("chained", [False, True])
+async def test_a_blocking_readers_call_is_known_at_once(chained, clock):
+    model = Emulator(lambda request: "One two").chat_model(max_concurrent_requests=1)
+    reader = model | StrOutputParser() if chained else model
+
+    def peek(stream):
+        return next(stream)
+
+    def read_and_ask():
+        stream = reader.stream("Outer")
+        peek(stream)
+        return [model.invoke("Nested").text for _ in stream]
+
+    with closing(Pool(1)) as pool:
+        assert set(await pool.run(read_and_ask)) == {"One two"}
+    assert clock.elapsed < 1
 
 
 def _apart(model, text):
