@@ -20,15 +20,28 @@ _GROUPS = ("output_tokens_details", "server_tool_use")
 
 
 def update_usage(usage: Json, report: Json) -> None:
-    """Keep the latest value of each count. A null leaves the earlier value in place."""
+    """Keep the latest value of each count. A null or a zero leaves the earlier value in place.
+
+    But a report that accounts for all the input so far is taken whole, since it may have moved
+    tokens from one count to another.
+    """
+    reported: Json = {}
     for name in _COUNTS:
-        _update_count(usage, name, report.get(name))
+        _update_count(reported, name, report.get(name))
+    has_all_input = _total_input(reported) >= _total_input(usage)
+    for name, count in reported.items():
+        if count or name not in usage or (has_all_input and name != "output_tokens"):
+            usage[name] = count
     for group in _GROUPS:
         counts = report.get(group) or {}
         if not isinstance(counts, dict):
             raise MalformedResponseError(f"The reply's usage.{group} is not an object.")
         for name, value in counts.items():
             _update_count(usage.setdefault(group, {}), name, value)
+
+
+def _total_input(usage: Json) -> int:
+    return sum(usage.get(name, 0) for name in _COUNTS if name != "output_tokens")
 
 
 def keep_larger_usage(usage: Json, report: Json) -> None:
@@ -65,7 +78,7 @@ def _update_count(counts: Json, name: str, value: object) -> None:
         return
     if type(value) is not int or value < 0:
         raise MalformedResponseError("The reply's usage holds something that is not a count.")
-    counts[name] = value
+    counts[name] = value or counts.get(name, 0)
 
 
 def usage_metadata(usage: Json) -> UsageMetadata:
