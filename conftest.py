@@ -33,6 +33,13 @@ def clock(monkeypatch):
     clock.advance(1)  # so that no queue is left waiting for one of this clock's timers
 
 
+@pytest.fixture(params=["invoke", "ainvoke"])
+def invoke(request):
+    from tests.support import ROUTES
+
+    return ROUTES[request.param]
+
+
 @pytest.fixture
 def pauses(monkeypatch):
     """Record the waits between retries, and skip them."""

@@ -1,4 +1,6 @@
 import json
+import logging
+import os
 import threading
 import uuid
 from contextlib import ExitStack
@@ -6,6 +8,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import sqlalchemy
 
 from benchmarks.frames import whole_reply
 from langchain_deepseek_messages import ChatDeepSeekMessages
@@ -18,6 +21,16 @@ class Served:
     emulator: Emulator
     server: Server
     model: ChatDeepSeekMessages
+
+
+@pytest.fixture(autouse=True)
+def _logger_as_it_was():
+    """The manual's snippets set the logger up."""
+    logger = logging.getLogger("langchain_deepseek_messages")
+    level, handlers = logger.level, list(logger.handlers)
+    yield
+    logger.setLevel(level)
+    logger.handlers = handlers
 
 
 @pytest.fixture
@@ -57,6 +70,21 @@ def call(request):
         return ROUTES[route](ChatDeepSeekMessages(base_url=url, **settings), "Go")
 
     return call
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """The SQLAlchemy URL of an empty database."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/spend.db"
+    if "POSTGRES_URL" not in os.environ:
+        pytest.skip("POSTGRES_URL is not set: run `make test-postgres`")
+    server = sqlalchemy.make_url(os.environ["POSTGRES_URL"]).set(drivername="postgresql+psycopg")
+    name = f"test_{uuid.uuid4().hex}"
+    options = {"isolation_level": "AUTOCOMMIT", "poolclass": sqlalchemy.NullPool}
+    with sqlalchemy.create_engine(server, **options).connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    return server.set(database=name).render_as_string(hide_password=False)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ summarization middleware look at.
     │   └── RequestExtensionError
     ├── ContentRefusedError            ModelRefusalError
     ├── SpendLimitError
+    │   └── SpendStoreError
     ├── ToolChoiceError
     │   └── StructuredOutputError      OutputParserException
     ├── ServerError                    ModelAPIError (retryable)
@@ -55,6 +56,7 @@ __all__ = [
     "ServerError",
     "SettingsWarning",
     "SpendLimitError",
+    "SpendStoreError",
     "StreamClosedError",
     "StructuredOutputError",
     "ToolChoiceError",
@@ -195,6 +197,12 @@ class SpendLimitError(DeepSeekError):
     """The limit of `track_spend` is reached, or cannot be kept because a model has no prices."""
 
     code = "SPEND_LIMIT"
+
+
+class SpendStoreError(SpendLimitError):
+    """The database of a `SpendStore` cannot be used, so a limit cannot be kept."""
+
+    code = "SPEND_STORE"
 
 
 class ToolChoiceError(DeepSeekError):

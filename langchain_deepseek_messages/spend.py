@@ -2,22 +2,34 @@
 
 import asyncio
 import math
+import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING, get_args
+from weakref import WeakValueDictionary
 
 from langchain_core.rate_limiters import BaseRateLimiter
 
 from ._admission.budget import Budget
-from ._support.forking import after_fork
+from ._admission.shared_budget import SharedBudget
+from ._flow import drivers
+from ._flow.steps import Flow, Invoke
+from ._http.pool import Pool
+from ._http.session import Clients
+from ._support.forking import after_fork, importing
 from ._support.log import logger
 from .catalog import Currency, is_peak
 from .errors import InvalidRequestError
 
-__all__ = ["ModelSpend", "OffPeakLimiter", "Spend", "track_spend"]
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Engine
+
+__all__ = ["ModelSpend", "OffPeakLimiter", "Spend", "SpendStore", "track_spend"]
 
 _HOUR = 3600
 _LONGEST_SLEEP_SECONDS = 60.0  # since a machine that is suspended stops counting
@@ -46,6 +58,69 @@ class ModelSpend:
         )
 
 
+class SpendStore:
+    """Keeps named budgets in a SQL database, so that all workers share them.
+
+    Make one for each process, and pass it to `track_spend`. It connects, and makes its tables, when
+    it is first used. It needs the `sql` extra.
+
+    Args:
+        url_or_engine: A SQLAlchemy URL or blocking `Engine`, for SQLite or PostgreSQL.
+    """
+
+    def __init__(self, url_or_engine: "str | URL | Engine") -> None:
+        try:
+            with importing:
+                from ._admission import database
+        except ImportError as cause:
+            advice = "SpendStore needs langchain-deepseek-messages with its `sql` extra."
+            raise ImportError(advice) from cause
+        self._engine = database.open_engine(url_or_engine)
+        self._make_database = database.Database
+        self._become_worker()
+
+    def total(self, name: str) -> float:
+        """Return what all workers have spent under a name, in that name's currency."""
+        return drivers.run(self._total(name), Clients(Pool()))
+
+    async def atotal(self, name: str) -> float:
+        """The async form of `total`."""
+        return await drivers.arun(self._total(name), Clients(Pool()))
+
+    def _total(self, name: str) -> Flow[float]:
+        self._notice_fork()
+        for currency in get_args(Currency):
+            if budget := self._budgets.get((_checked(name), currency)):
+                yield from budget.flush()  # a call that was cancelled has not waited for that
+        return float((yield from Invoke(self._database.total, name)))
+
+    def _budget(self, name: str, currency: Currency) -> SharedBudget:
+        self._notice_fork()
+        with self._lock:
+            budget = self._budgets.get((name, currency))
+            if budget is None:
+                budget = SharedBudget(self._database, name, currency)
+                self._budgets[name, currency] = budget
+            return budget
+
+    def _notice_fork(self) -> None:
+        if self._process != os.getpid():
+            self._engine.dispose(close=False)  # its connections are the parent's
+            self._become_worker()
+
+    def _become_worker(self) -> None:
+        self._database = self._make_database(self._engine)
+        self._budgets: WeakValueDictionary[tuple[str, str], SharedBudget] = WeakValueDictionary()
+        self._lock = threading.RLock()
+        self._process = os.getpid()
+
+
+def _checked(name: object) -> str:
+    if not isinstance(name, str):
+        raise InvalidRequestError(f"A budget's name must be a str, not {type(name).__name__}.")
+    return name
+
+
 class Spend:
     """The running totals of a `track_spend` block. They are estimates.
 
@@ -61,6 +136,7 @@ class Spend:
         self.by_model: dict[str, ModelSpend] = {}
         self._has_ended = False
         self._budget = Budget()
+        self._stored_as: tuple[SpendStore, str] | None = None
 
     @property
     def total(self) -> float:
@@ -96,7 +172,9 @@ after_fork(_forget_reservations)  # the parent's requests never end in the child
 
 
 @contextmanager
-def track_spend(limit: float | None = None) -> Iterator[Spend]:
+def track_spend(
+    limit: float | None = None, *, store: SpendStore | None = None, name: str | None = None
+) -> Iterator[Spend]:
     """Add up every call that begins inside the block. Blocks can be nested.
 
     It follows LangChain's threads and asyncio's tasks. A thread that you start yourself is
@@ -105,10 +183,19 @@ def track_spend(limit: float | None = None) -> Iterator[Spend]:
     Args:
         limit: Once the total reaches it, the next request raises `SpendLimitError`. A request
             that might pass it first waits for those in flight.
+        store: Shares the budget with other blocks, in any process. The limit then applies to all
+            that was ever spent under `name`, while the block's `total` stays its own.
+        name: The budget's name in the store, such as a tenant and a month.
     """
     if limit is not None and math.isnan(limit):
         raise InvalidRequestError("limit must be a number.")
+    if (store is None) != (name is None):
+        raise InvalidRequestError("track_spend needs both store and name, or neither.")
+    if store is not None and not isinstance(store, SpendStore):
+        raise InvalidRequestError("store must be a SpendStore, such as SpendStore(url).")
     spend = Spend(limit)
+    if store is not None:
+        spend._stored_as = store, _checked(name)
     _open.set((*_open_blocks(), spend))
     try:
         yield spend

@@ -11,8 +11,3 @@ def route(request):
 @pytest.fixture(params=[None, "v1"], ids=["default", "v1"])
 def output_version(request):
     return request.param
-
-
-@pytest.fixture(params=["invoke", "ainvoke"])
-def invoke(request):
-    return ROUTES[request.param]

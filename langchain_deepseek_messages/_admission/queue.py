@@ -114,9 +114,9 @@ class Queue(Resource):
         ticket.move_to(State.ADMITTED)
         self._wake(ticket)
 
-    def _refuse(self, ticket: Ticket, error: DeepSeekError) -> None:
+    def _end_wait(self, ticket: Ticket, refusal: DeepSeekError | None) -> None:
         self._dequeue(ticket)
-        ticket.refusal = error
+        ticket.refusal = refusal
         ticket.wake()
 
     def _wake(self, ticket: Ticket) -> None:
@@ -148,7 +148,7 @@ class Queue(Resource):
                 f"No {self._unit} came free in {ticket.patience:.0f} s, since the requests ahead "
                 "failed or made no progress. Try again, or raise timeout or max_retries."
             )
-            self._refuse(ticket, error)
+            self._end_wait(ticket, error)
 
     def _note_progress_of_holders(self) -> None:
         """A holder also makes progress when it is read, and when the queue that it is in moves."""

@@ -1,14 +1,20 @@
-"""What the requests of one call cost."""
+"""What the requests of one call cost, and how long they take."""
 
+import math
+import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .. import spend
 from .._admission.budget import Budget, Claim
+from .._admission.shared_budget import SharedBudget
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow
 from .._response.reply import ModelReply
+from .._support.warn import warn
 from .._wire.json import Json
 from ..catalog import Currency, is_peak
-from ..errors import SpendLimitError
+from ..errors import ReplyWarning, SpendLimitError
 from .tokens import estimate_text
 
 _INPUT_MARGIN = 1.25  # since the estimate of the input can be low
@@ -16,70 +22,120 @@ _PARTS = ("input", "cache_read", "output")
 _ONE_OF_EACH = {"input_tokens": 1, "cache_read_input_tokens": 1, "output_tokens": 1}
 
 
+class _Limit(NamedTuple):
+    amount: float
+    currency: Currency
+
+
 class Bill:
     """Counts a call's requests, prices each at the moment it began, and tells `track_spend`."""
 
     def __init__(self, config: CallConfig) -> None:
         self._config = config
-        self._trackers = spend._open_blocks()  # now, since a cancelled call may end in any context
+        self._blocks = spend._open_blocks()  # now, since a cancelled call may end in any context
+        self._limits: dict[Budget, _Limit] = {}
+        """The budgets that each request must pass, innermost first."""
         self._charges: list[tuple[Json, float]] = []
+        self._began_at = time.monotonic()
+        self._seconds_queued = 0.0
+        self._first_token_at: float | None = None
 
-    def check_limits(self) -> None:
-        for tracker in self._trackers:
-            tracker.currency = currency = tracker.currency or self._config.settings.currency
-            if tracker.limit is None:
-                continue
-            if self._config.prices_in(currency) is None:
-                raise SpendLimitError(
-                    f"A spend limit is set, but {self._config.model.name} has no prices in "
-                    f"{currency} at this endpoint. Declare them in `models`."
-                )
-            tracker._budget.check(Claim(0.0, float(tracker.limit), currency))
+    def open_budgets(self, *, will_upload: bool) -> Flow[None]:
+        """Find the budgets of the open blocks, and raise if one of them refuses every request."""
+        for block in reversed(self._blocks):
+            self._add_limit(block)
+        for budget, limit in self._limits.items():
+            if isinstance(budget, SharedBudget):
+                if not will_upload or limit.amount == math.inf:
+                    continue  # the first request asks the database anyway
+                if failure := (yield from budget.refresh()):
+                    raise failure
+            budget.check(Claim(0.0, *limit))
+
+    def _add_limit(self, block: spend.Spend) -> None:
+        block.currency = currency = block.currency or self._config.settings.currency
+        has_prices = self._config.prices_in(currency) is not None
+        if block.limit is not None and not has_prices:
+            raise SpendLimitError(
+                f"A spend limit is set, but {self._config.model.name} has no prices in "
+                f"{currency} at this endpoint. Declare them in `models`."
+            )
+        limit = _Limit(math.inf if block.limit is None else float(block.limit), currency)
+        if block._stored_as and has_prices:
+            store, name = block._stored_as
+            shared = store._budget(name, currency)
+            self._limits[shared] = min(limit, self._limits.get(shared, limit))  # a name may nest
+        elif block.limit is not None:
+            self._limits[block._budget] = limit
 
     def claims(self, count_input: Callable[[], int], max_tokens: int) -> dict[Budget, Claim]:
         """Return what a request asks of each budget, innermost first."""
-        limits = [(each, each.limit) for each in self._trackers if each.limit is not None]
-        input_tokens = count_input() if limits else 0
+        input_tokens = count_input() if self._limits else 0
         return {
-            tracker._budget: self._claim(float(limit), tracker.currency, input_tokens, max_tokens)
-            for tracker, limit in reversed(limits)
+            budget: self._claim(limit, input_tokens, max_tokens)
+            for budget, limit in self._limits.items()
         }
 
-    def _claim(
-        self, limit: float, currency: Currency | None, input_tokens: int, max_tokens: int
-    ) -> Claim:
+    def _claim(self, limit: _Limit, input_tokens: int, max_tokens: int) -> Claim:
         """Use the peak prices, since nobody knows when the request will be sent."""
-        currency = currency or self._config.settings.currency
-        prices = self._config.prices_in(currency)
-        assert prices is not None  # `check_limits` has seen to that
+        prices = self._config.prices_in(limit.currency)
+        assert prices is not None  # or it would have no such limit
         scale = max(1.0, prices.get("off_peak", 1.0)) / 1e6
         for_input = input_tokens * _INPUT_MARGIN * prices["input"] * scale
         for_output = max_tokens * prices["output"] * scale
         is_default_to_blame = self._config.settings.max_tokens is None and for_output > for_input
-        default = max_tokens if is_default_to_blame else None
-        return Claim(for_input + for_output, limit, currency, default)
+        return Claim(for_input + for_output, *limit, max_tokens if is_default_to_blame else None)
 
-    def end_request(self, reply: ModelReply, began_at: float) -> None:
+    def charge(self, usage: Json, began_at: float) -> None:
         """Add a request, however it ended."""
-        usage = _billed_usage(reply)
         self._charges.append((usage, began_at))
         fresh, cached, output = _tokens(usage)
-        for tracker in self._trackers:
-            cost = self._cost(usage, began_at, tracker.currency or self._config.settings.currency)
-            used = spend.ModelSpend(1, fresh + cached, cached, output, cost and sum(cost))
-            tracker._add(self._config.model.name, used)
+        for block in self._blocks:
+            used = spend.ModelSpend(1, fresh + cached, cached, output, self.latest(block.currency))
+            block._add(self._config.model.name, used)
+        for budget, limit in self._limits.items():
+            if isinstance(budget, SharedBudget):
+                budget.charge(self.latest(limit.currency) or 0.0)
+
+    def latest(self, currency: Currency | None = None) -> float | None:
+        """Return what the latest request cost, if the model has prices."""
+        parts = self._cost(*self._charges[-1], currency or self._config.settings.currency)
+        return None if parts is None else sum(parts)
+
+    def wait_until_stored(self) -> Flow[None]:
+        """Let the stores catch up, so that their totals include a reply when it is returned."""
+        for budget in self._limits:
+            if isinstance(budget, SharedBudget) and (failure := (yield from budget.flush())):
+                warn(
+                    f"{failure} The cost of this reply will be stored when the database is back, "
+                    "if this process is still running.",
+                    ReplyWarning,
+                )
+
+    def note_times(self, seconds_queued: float, first_token_at: float | None) -> None:
+        self._seconds_queued += seconds_queued
+        self._first_token_at = self._first_token_at or first_token_at
 
     def metadata(self) -> Json:
         """Return the fields of `response_metadata` that tell of the whole call."""
-        currency, count = self._config.settings.currency, {"requests": len(self._charges)}
+        facts = {"requests": len(self._charges), "seconds": self._seconds()}
+        currency = self._config.settings.currency
         prices = self._config.prices_in(currency)
         if prices is None or not self._charges:
-            return count
+            return facts
         costs = [self._cost(usage, moment, currency) or () for usage, moment in self._charges]
         parts = dict(zip(_PARTS, map(sum, zip(*costs, strict=True)), strict=True))
         peak = "off_peak" in prices and any(is_peak(moment) for _, moment in self._charges)
         cost = {"total": sum(parts.values()), **parts, "currency": currency, "peak": peak}
-        return {**count, "cost": cost}
+        return {**facts, "cost": cost}
+
+    def _seconds(self) -> Json:
+        first_token_at = self._first_token_at
+        return {
+            "queued": self._seconds_queued,
+            "to_first_token": None if first_token_at is None else first_token_at - self._began_at,
+            "total": time.monotonic() - self._began_at,
+        }
 
     def price_of_a_miss(self) -> float | None:
         """Return how much more a token of the latest request cost uncached than cached."""
@@ -101,12 +157,16 @@ class Bill:
         )
 
 
-def _billed_usage(reply: ModelReply) -> Json:
-    """Return the usage, with an estimate of the output if the reply stopped before it was told."""
-    if reply.has_final_usage or not reply.parts:
-        return reply.usage
-    arrived = estimate_text("".join(part.text for part in reply.parts))
-    return {**reply.usage, "output_tokens": max(arrived, reply.usage.get("output_tokens", 0))}
+def billed_usage(reply: ModelReply, count_input: Callable[[], int]) -> Json:
+    """Return the usage, with our estimate of whatever the host has not reported."""
+    usage = reply.usage
+    fresh, cached, output = _tokens(usage)
+    if (reply.parts or reply.stop_reason) and not (fresh or cached):
+        usage = {**usage, "input_tokens": count_input()}
+    if reply.parts and not (reply.has_final_usage and output):
+        arrived = estimate_text("".join(part.text for part in reply.parts))
+        usage = {**usage, "output_tokens": max(arrived, output)}
+    return usage
 
 
 def _tokens(usage: Json) -> tuple[int, int, int]:

@@ -121,10 +121,12 @@ class PreparedCall:
         )
 
     def _run(self, call: Call) -> Flow[None]:
-        self._bill.check_limits()  # before any upload
+        will_upload = bool(self._request.conversation.attachments)
+        yield from self._bill.open_budgets(will_upload=will_upload)
+        request = self._request
         if thinking.is_needed(call):
-            return loop.run(call, replace(self._request, thinking_placeholder=True))
-        return loop.run(call, self._request)
+            request = replace(request, thinking_placeholder=True)
+        yield from loop.run(call, request)
 
 
 def _check_extended_mode(config: CallConfig, warnings: Warnings) -> None:

@@ -24,6 +24,7 @@ from .._uploads.resolver import cited_file_ids
 from .._wire.json import Json
 from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError
 from ..extensions import ExtendedBody
+from .billing import billed_usage
 from .body import body_fields, serialize
 from .call import Call
 from .modes import tool_mode
@@ -34,6 +35,10 @@ from .tokens import estimate_fields
 from .warming import Warming
 
 MAX_REQUEST_BYTES = 48 * 2**20
+_LOG_LINE = (
+    "Request to %(model)s: status=%(status)s trace_id=%(request_id)s seconds=%(seconds).2f "
+    "input=%(input_tokens)d cached=%(cache_read_tokens)d output=%(output_tokens)d end=%(end)s"
+)
 _LOGGED_FIELDS = (
     "model",
     "max_tokens",
@@ -66,6 +71,7 @@ def send(call: Call, request: Request, log: Log) -> Flow[Outcome]:
         has_content = exchange and exchange.has_content
         return Failed(request, error) if has_content else Rejected(request, body, error)
     yield from reply.listener.take()
+    yield from call.bill.wait_until_stored()
     problem = yield from find_problem(reply, call.check)
     return Answered(request, body, reply, problem)
 
@@ -87,13 +93,13 @@ class _Exchange:
         # A follow-up extends a request that has just ended, so it has no cache to wait for.
         self._warming = Warming(call, body, may_wait=not request.feedback)
         attachments = request.conversation.attachments
-        count_input = partial(estimate_fields, body.fields, attachments, config)
+        self._count_input = partial(estimate_fields, body.fields, attachments, config)
         self.admission = Admission(
             api.account.lane(config.model.name),
             config.settings.max_concurrent_requests,
             api.timeout,
             api.max_retries,
-            call.bill.claims(count_input, request.max_tokens),
+            call.bill.claims(self._count_input, request.max_tokens),
             self._warming.fan_out,
         )
 
@@ -117,8 +123,10 @@ class _Exchange:
             failure = error
             raise
         finally:
-            call.bill.end_request(reply, began_at)
-            self._log(reply, failure, time.monotonic() - sent_at)
+            usage = billed_usage(reply, self._count_input)
+            call.bill.charge(usage, began_at)
+            call.bill.note_times(self.admission.seconds_queued, reply.first_token_at)
+            self._log(reply, usage, failure, sent_at)
         self._warming.note_answer(reply.usage, was_concurrent=len(self.admission.slots.holders) > 1)
         return reply
 
@@ -145,21 +153,29 @@ class _Exchange:
         if reader.is_stream:
             yield from drain(response)
 
-    def _log(self, reply: ModelReply, failure: DeepSeekError | None, seconds: float) -> None:
+    def _log(
+        self, reply: ModelReply, usage: Json, failure: DeepSeekError | None, sent_at: float
+    ) -> None:
         if not logger.isEnabledFor(logging.INFO):
             return
-        tokens = usage_metadata(reply.usage)
-        logger.info(
-            "Request to %s: status=%s trace_id=%s seconds=%.2f input=%d cached=%d output=%d end=%s",
-            self._call.config.model.name,
-            failure.status_code if failure else reply.status,
-            failure.request_id if failure else reply.request_id,
-            seconds,
-            tokens["input_tokens"],
-            reply.usage.get("cache_read_input_tokens", 0),
-            tokens["output_tokens"],
-            failure.code if failure else reply.stop_reason or "cancelled",
-        )
+        tokens, first_token_at = usage_metadata(usage), reply.first_token_at
+        figures = {
+            "model": self._call.config.model.name,
+            "status": failure.status_code if failure else reply.status,
+            "request_id": failure.request_id if failure else reply.request_id,
+            "end": failure.code if failure else reply.stop_reason or "cancelled",
+            "seconds": time.monotonic() - sent_at,
+            "seconds_queued": self.admission.seconds_queued,
+            "seconds_to_first_token": None if first_token_at is None else first_token_at - sent_at,
+            "input_tokens": tokens["input_tokens"],
+            "cache_read_tokens": usage.get("cache_read_input_tokens", 0),
+            "output_tokens": tokens["output_tokens"],
+            "cost": self._call.bill.latest(),
+            "currency": self._call.config.settings.currency,
+        }
+        # With a prefix, since logging raises if the program has a field of the same name.
+        fields = {f"deepseek_{name}": value for name, value in figures.items()}
+        logger.info(_LOG_LINE, figures, extra=fields)
 
 
 def resolve_attachments(call: Call, request: Request) -> Flow[dict[Attachment, Json]]:

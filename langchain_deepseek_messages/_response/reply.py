@@ -1,5 +1,6 @@
 """The reply to one request, as it is assembled."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -87,6 +88,7 @@ class ModelReply:
         self.parts: list[Part] = []
         self.usage: Json = {}
         self.has_final_usage = False
+        self.first_token_at: float | None = None
         self.stop_reason: str | None = None
         self.details: Json = {}
         self.skipped_types: list[str] = []
@@ -178,6 +180,7 @@ class ModelReply:
 
     def open_call(self, call_id: str, name: str) -> ToolCallPart:
         self.release_text()
+        self.first_token_at = self.first_token_at or time.monotonic()
         call = ToolCallPart(self._next_index, id=call_id, name=self.rules.names.get(name, name))
         if not name.strip():
             call.error = NAMELESS
@@ -188,6 +191,8 @@ class ModelReply:
         return call
 
     def append(self, part: Part, text: str) -> None:
+        if self.first_token_at is None and text:
+            self.first_token_at = time.monotonic()
         if self._repeats.unrepeated and type(part) is TextPart:
             text = self._repeats.feed(text)
         if type(part) is TextPart and ("<" in text or self._markup.held):
