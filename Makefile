@@ -6,10 +6,13 @@ BIN := $(VENV)/bin
 # Tests start many Python processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-admission bill soak endurance test-lowest test-newest test-postgres test-servers
+.PHONY: demo chat test lint bench bench-admission bench-store bill soak endurance test-lowest test-newest test-postgres test-servers
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
+
+chat: $(VENV)/chat.stamp
+	LIVE=$(LIVE) $(BIN)/python examples/chat_backend.py $(ARGS)
 
 test: lint
 	$(BIN)/pytest -q -n auto $(ARGS)
@@ -25,6 +28,9 @@ bench: $(VENV)/dev.stamp
 
 bench-admission: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.admission $(ARGS)
+
+bench-store: $(VENV)/postgres.stamp
+	integration_tests/with_postgres.sh $(BIN)/python -m benchmarks.store
 
 bill: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.bill $(ARGS)
@@ -49,7 +55,8 @@ test-newest: $(BIN)/uv
 
 # Needs Debian's `postgresql` package.
 test-postgres: $(VENV)/postgres.stamp
-	integration_tests/with_postgres.sh $(BIN)/pytest -q integration_tests/test_checkpoints.py
+	integration_tests/with_postgres.sh $(BIN)/pytest -q -k postgres \
+		integration_tests/test_checkpoints.py integration_tests/test_spend_store.py
 
 # Needs micromamba, and about 4 GB in $(SERVERS).
 test-servers: $(VENV)/dev.stamp $(addprefix $(SERVERS)/,llama ollama litellm smol.gguf)
@@ -79,6 +86,8 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install -q --disable-pip-version-check uv
 
 $(VENV)/demo.stamp: EXTRAS = agents,testing
+$(VENV)/chat.stamp: EXTRAS = agents,images,sql,testing
+$(VENV)/chat.stamp: MORE = fastapi uvicorn langgraph-checkpoint-sqlite
 $(VENV)/dev.stamp: EXTRAS = dev
 $(VENV)/postgres.stamp: EXTRAS = dev
 $(VENV)/postgres.stamp: MORE = langgraph-checkpoint-postgres "psycopg[binary]"

@@ -1,197 +1,268 @@
-"""A chat backend for many tenants, on one model and one agent.
+"""A chat service for many tenants, on any number of workers. `make chat` starts it.
 
-Each tenant has a key, a `user_id` and a budget. Reasoning is streamed, an upload that cannot be
-read is reported to its user, and a reply that is stopped stays in the thread as far as it came.
-`ChatBackend` knows no web framework: give it a `send` that writes to your WebSocket.
+    curl -N localhost:8000/threads/demo -H 'Authorization: Bearer token-of-acme' \
+        --json '{"text": "Tell me a story."}'
+
+The reply is a stream of server-sent events. Close the connection to stop it. All that the workers
+share is in two SQLite files: threads in one; budgets, upload records and locks in the other.
 """
 
+import argparse
 import asyncio
-import base64
+import json
 import logging
 import os
-from contextlib import ExitStack, aclosing
-from contextvars import Context, ContextVar
+import time
+from contextlib import aclosing, asynccontextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
 
-from backend import chat_model
+import sqlalchemy
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
-from langgraph.checkpoint.memory import InMemorySaver
+from langchain_core.stores import ByteStore
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from pydantic import BaseModel
 
-from langchain_deepseek_messages import DeepSeekError
-from langchain_deepseek_messages.errors import (
-    ContentRefusedError,
-    SpendLimitError,
-    UnsupportedContentError,
-)
-from langchain_deepseek_messages.middleware import (
-    CompactionMiddleware,
-    LoopGuardMiddleware,
-    ModerationRecoveryMiddleware,
-    PromptCacheMiddleware,
-)
-from langchain_deepseek_messages.spend import track_spend
-from langchain_deepseek_messages.testing import Reply, Stall
-
-logger = logging.getLogger(__name__)
+from langchain_deepseek_messages import ChatDeepSeekMessages, errors, middleware
+from langchain_deepseek_messages.spend import SpendStore, track_spend
 
 
 @dataclass(frozen=True)
 class Tenant:
     id: str
-    key: str = field(repr=False)
-    budget: float  # in USD. After a restart, pass what is left of it
+    monthly_budget: float  # in USD
+    key: str = field(default=os.environ.get("DEEPSEEK_API_KEY", "scripted"), repr=False)
 
 
+TENANTS = {"token-of-acme": Tenant("acme", 0.02), "token-of-globex": Tenant("globex", 5.00)}
 TENANT: ContextVar[Tenant] = ContextVar("tenant")
-# The model asks these on every call, so they hold for side calls such as summaries too.
-TENANT_SETTINGS = {"api_key": lambda: TENANT.get().key, "user_id": lambda: TENANT.get().id}
+TURN_SECONDS = 600
+TABLES = ["uploads (key PRIMARY KEY, record)", "turns (thread_id PRIMARY KEY, began_at)"]
+PRICES = {"input": 0.30, "cache_read": 0.006, "output": 1.20}  # for hosts other than DeepSeek
+APOLOGIES = {
+    "UNSUPPORTED_CONTENT": "That file cannot be read. Send an image, PDF, Office or text file.",
+    "SPEND_LIMIT": "Your budget is used up.",
+    "CONTENT_REFUSED": "Moderation refused this message.",
+}
+
+logger = logging.getLogger(__name__)
+engine = sqlalchemy.create_engine("sqlite:///chat.db")
+budgets = SpendStore(engine)
+running = set()
 
 
-class ChatBackend:
-    def __init__(self, model, checkpointer, tools=()):
-        middleware = [
-            CompactionMiddleware(),
-            LoopGuardMiddleware(),
-            ModerationRecoveryMiddleware(),
-            PromptCacheMiddleware(),
-        ]
-        self._agent = create_agent(model, tools, middleware=middleware, checkpointer=checkpointer)
-        self._contexts, self._turns, self._budgets = {}, {}, ExitStack()
-        self.spend = {}
-
-    def add_tenant(self, tenant):
-        """Open one budget, which all of the tenant's turns share, even concurrent ones."""
-        context = self._contexts[tenant.id] = Context()
-        context.run(TENANT.set, tenant)
-        budget = track_spend(limit=tenant.budget)
-        self.spend[tenant.id] = context.run(self._budgets.enter_context, budget)
-
-    async def chat(self, tenant_id, thread, content, send):
-        """Run one turn, and await `send(kind, text)` for each thing that the user should see."""
-        key = tenant_id, thread
-        if key in self._turns:
-            await send("error", "Wait for the reply, or stop it.")
-            return
-        turn = self._turn(_config(*key), HumanMessage(content), send)
-        self._turns[key] = asyncio.create_task(turn, context=self._contexts[tenant_id].copy())
-        try:
-            await self._turns[key]
-        except asyncio.CancelledError:
-            if asyncio.current_task().cancelling():  # not the button: the handler is being ended
-                raise
-            await send("stopped", "")
-        finally:
-            del self._turns[key]
-
-    def stop(self, tenant_id, thread):
-        """The stop button. A second press must not interrupt the saving of the partial reply."""
-        turn = self._turns.get((tenant_id, thread))
-        if turn and not turn.cancelling():
-            turn.cancel()
-
-    async def history(self, tenant_id, thread):
-        state = await self._agent.aget_state(_config(tenant_id, thread))
-        return state.values.get("messages", [])
-
-    async def _turn(self, config, message, send):
-        shown = []  # the chunks of the latest reply
-        stream = self._agent.astream({"messages": [message]}, config, stream_mode="messages")
-        try:
-            async with aclosing(stream):
-                async for chunk, _ in stream:
-                    if isinstance(chunk, AIMessageChunk):
-                        if shown and shown[0].id != chunk.id:
-                            shown.clear()
-                        shown.append(chunk)
-                    if isinstance(chunk, AIMessage):
-                        await _show(chunk, send)
-        except BaseException as error:  # the stop button, a client that has gone, or a failed call
-            await self._keep(shown, config)
-            if not isinstance(error, DeepSeekError):
-                raise
-            await send("error", _for_the_user(error))
-
-    async def _keep(self, chunks, config):
-        """Save an unfinished reply's words. Its tool calls may be cut, so they are left out."""
-        if not chunks:
-            return
-        partial = chunks[0] + chunks[1:]
-        saved = (await self._agent.aget_state(config)).values["messages"]
-        if all(message.id != partial.id for message in saved):  # or else it had ended already
-            reasoning = {
-                "reasoning_content": partial.additional_kwargs.get("reasoning_content", "")
-            }
-            kept = AIMessage(partial.text, additional_kwargs=reasoning, id=partial.id)
-            await self._agent.aupdate_state(config, {"messages": [kept]}, as_node="model")
+# What the workers share
 
 
-def upload(data, mime_type, filename):
-    """Return the content block for a file, with the type and name that the browser gave."""
-    encoded = base64.b64encode(data).decode()
-    return {"type": "file", "base64": encoded, "mime_type": mime_type, "filename": filename}
+def execute(statement, **values):
+    with engine.begin() as connection:
+        result = connection.execute(sqlalchemy.text(statement), values)
+        return result.scalar() if result.returns_rows else None
 
 
-def _config(tenant_id, thread):
-    return {"configurable": {"thread_id": repr((tenant_id, thread))}}
+class UploadRecords(ByteStore):
+    """Lets each worker use the files that the others have uploaded."""
+
+    def mget(self, keys):
+        return [execute("SELECT record FROM uploads WHERE key = :key", key=key) for key in keys]
+
+    def mset(self, pairs):
+        for key, record in pairs:
+            execute("REPLACE INTO uploads VALUES (:key, :record)", key=key, record=record)
+
+    def mdelete(self, keys):
+        for key in keys:
+            execute("DELETE FROM uploads WHERE key = :key", key=key)
+
+    def yield_keys(self, *, prefix=None):
+        raise NotImplementedError("The model never lists its records.")
 
 
-async def _show(chunk, send):
+def lock(thread_id):
+    """Return True unless a turn is running. A killed worker's lock expires with its turn."""
+    statement = """INSERT INTO turns VALUES (:id, :now) ON CONFLICT (thread_id)
+        DO UPDATE SET began_at = :now WHERE turns.began_at < :now - :seconds RETURNING true"""
+    return bool(execute(statement, id=thread_id, now=time.time(), seconds=TURN_SECONDS + 60))
+
+
+def unlock(thread_id):
+    execute("DELETE FROM turns WHERE thread_id = :id", id=thread_id)
+
+
+# One turn
+
+
+def build_agent(checkpointer, tools=(), **settings):
+    model = ChatDeepSeekMessages(
+        # These are asked on every call, so they hold for side calls such as summaries too.
+        api_key=lambda: TENANT.get().key,
+        user_id=lambda: TENANT.get().id,
+        max_tokens=8000,  # each call reserves this much of its tenant's budget
+        **settings,
+    )
+    recommended = [
+        middleware.CompactionMiddleware(),
+        middleware.LoopGuardMiddleware(),
+        middleware.ModerationRecoveryMiddleware(),
+        middleware.PromptCacheMiddleware(),
+    ]
+    return create_agent(model, tools, middleware=recommended, checkpointer=checkpointer)
+
+
+async def reply(agent, thread_id, content, send):
+    """Run the agent, and call `send(kind, text)` for each thing that the user should see."""
+    config, shown = {"configurable": {"thread_id": thread_id}}, []
+    stream = agent.astream({"messages": [HumanMessage(content)]}, config, stream_mode="messages")
+    try:
+        async with asyncio.timeout(TURN_SECONDS), aclosing(stream):
+            async for chunk, _ in stream:
+                if isinstance(chunk, AIMessageChunk):
+                    if shown and shown[0].id != chunk.id:  # a new reply begins
+                        shown.clear()
+                    shown.append(chunk)
+                if isinstance(chunk, AIMessage):
+                    show(chunk, send)
+    except asyncio.CancelledError:
+        await keep_unfinished(agent, config, shown)
+        raise
+    except Exception as error:
+        await keep_unfinished(agent, config, shown)
+        apology = APOLOGIES.get(error.code) if isinstance(error, errors.DeepSeekError) else None
+        if apology is None:
+            logger.exception("A turn of %s failed", TENANT.get().id)
+        send("error", apology or "Something went wrong. Try again.")
+
+
+def show(chunk, send):
     if thought := chunk.additional_kwargs.get("reasoning_content"):
-        await send("reasoning", thought)
+        send("reasoning", thought)
     if chunk.text:
-        await send("text", chunk.text)
+        send("text", chunk.text)
     if chunk.response_metadata.get("stop_reason") == "refusal":
-        await send("retract", "Moderation refused this reply.")
+        send("retract", "Moderation refused this reply.")
 
 
-def _for_the_user(error):
-    if isinstance(error, UnsupportedContentError):
-        return "That file cannot be read. Send an image, a PDF, an Office file or UTF-8 text."
-    if isinstance(error, SpendLimitError):
-        return "Your budget is used up."
-    if isinstance(error, ContentRefusedError):
-        return "Moderation refused this message."
-    logger.error("A turn of %s failed", TENANT.get().id, exc_info=error)
-    return "Something went wrong. Try again."
+async def keep_unfinished(agent, config, chunks):
+    """Save the words that the user saw. Tool calls may be cut, so they are left out."""
+    if not chunks:
+        return
+    partial = chunks[0] + chunks[1:]
+    saved = (await agent.aget_state(config)).values["messages"]
+    if all(message.id != partial.id for message in saved):  # or else it had ended already
+        reasoning = {"reasoning_content": partial.additional_kwargs.get("reasoning_content", "")}
+        kept = AIMessage(partial.text, additional_kwargs=reasoning, id=partial.id)
+        await agent.aupdate_state(config, {"messages": [kept]}, as_node="model")
 
 
-SCRIPT = [
-    Reply("Sales rose from 10 to 14.", thinking="The file has two rows."),
-    Stall(
-        Reply("Once upon a time, there was a shop that grew.", thinking="A story."),
-        seconds=5,
-        after=-5,
-    ),
-    Reply("You stopped me in the first sentence.", thinking="My last reply breaks off."),
-]
+# The web service
 
 
-async def main():
-    backend = ChatBackend(chat_model(SCRIPT, **TENANT_SETTINGS), InMemorySaver())
-    key = os.environ.get("DEEPSEEK_API_KEY", "scripted")
-    backend.add_tenant(Tenant("acme", key, budget=0.10))
-    backend.add_tenant(Tenant("globex", key, budget=0))
+@asynccontextmanager
+async def lifespan(app):
+    settings = {"attachments": {"store": UploadRecords()}}
+    if "DEEPSEEK_MESSAGES_BASE_URL" in os.environ:
+        settings["models"] = {"deepseek-flash": {"prices": PRICES}}
+    async with AsyncSqliteSaver.from_conn_string("threads.db") as checkpointer:
+        with engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # workers that start together take turns
+            for table in TABLES:
+                connection.exec_driver_sql(f"CREATE TABLE IF NOT EXISTS {table}")
+            await checkpointer.setup()
+        app.state.agent = build_agent(checkpointer, **settings)
+        yield
+        await asyncio.gather(*running, return_exceptions=True)
 
-    async def ask(tenant_id, question, *files, stop_at=None):
-        screen = {}
 
-        async def send(kind, text):
-            screen[kind] = screen.get(kind, "") + text
-            if kind == stop_at:
-                backend.stop(tenant_id, "demo")
+app = FastAPI(lifespan=lifespan)
 
-        await backend.chat(tenant_id, "demo", [question, *files], send)
-        print(f"[{tenant_id}] {question}", *(f"[{k}] {v}" for k, v in screen.items()), "", sep="\n")
 
-    await ask("acme", "Read this.", upload(b"PK\x03\x04", "application/zip", "sales.zip"))
-    await ask("acme", "And this?", upload(b"month,sales\n1,10\n2,14\n", "text/csv", "sales.csv"))
-    await ask("acme", "Tell it as a long story.", stop_at="text")
-    await ask("acme", "Where did I stop you?")
-    await ask("globex", "Hello.")
-    for tenant_id, spend in backend.spend.items():
-        print(f"{tenant_id} has spent ${spend.total:.6f}")
+class File(BaseModel):
+    base64: str
+    mime_type: str
+    filename: str
+
+
+class Turn(BaseModel):
+    text: str
+    files: list[File] = []
+
+
+async def own_thread(
+    thread: str, bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
+):
+    """Put your own authentication here. Each tenant has thread names of its own."""
+    if bearer.credentials not in TENANTS:
+        raise HTTPException(401, "Unknown token.")
+    TENANT.set(TENANTS[bearer.credentials])
+    return json.dumps([TENANT.get().id, thread])
+
+
+@app.get("/threads/{thread}")
+async def history(thread_id: Annotated[str, Depends(own_thread)]):
+    state = await app.state.agent.aget_state({"configurable": {"thread_id": thread_id}})
+    return [{"role": each.type, "text": each.text} for each in state.values.get("messages", [])]
+
+
+@app.post("/threads/{thread}")
+async def chat(turn: Turn, thread_id: Annotated[str, Depends(own_thread)], request: Request):
+    if not await asyncio.to_thread(lock, thread_id):
+        raise HTTPException(409, "This thread is still answering. Wait for it, or stop it.")
+    content = [turn.text, *({"type": "file", **file.model_dump()} for file in turn.files)]
+    events = asyncio.Queue()
+
+    def send(kind, text):
+        events.put_nowait(f"event: {kind}\ndata: {json.dumps(text)}\n\n")
+
+    async def run_turn():
+        tenant, month = TENANT.get(), time.strftime("%Y-%m", time.gmtime())
+        try:
+            with track_spend(tenant.monthly_budget, store=budgets, name=f"{tenant.id}/{month}"):
+                await reply(app.state.agent, thread_id, content, send)
+        finally:
+            await asyncio.to_thread(unlock, thread_id)
+            events.put_nowait(None)
+
+    async def stop_on_disconnect(task):
+        await request.receive()  # the body has been read, so only the end can come
+        task.cancel()
+
+    async def stream():
+        while event := await events.get():
+            yield event
+
+    start(stop_on_disconnect(start(run_turn())))
+    return StreamingResponse(stream(), media_type="text/event-stream")
+
+
+def start(work):
+    """Run work in a task of its own, which can finish after its connection has closed."""
+    running.add(task := asyncio.create_task(work))
+    task.add_done_callback(running.discard)
+    return task
+
+
+def start_emulator():
+    from langchain_deepseek_messages.testing import Emulator, Reply, Stall
+
+    print("Using the emulator: its replies are scripted. Set LIVE=1 to use DeepSeek.", flush=True)
+    story = Reply("Once upon a time, there was a shop that grew.", thinking="They want a story.")
+    server = Emulator(lambda request: Stall(story, seconds=2, after=-5)).serve()
+    os.environ["DEEPSEEK_MESSAGES_BASE_URL"] = server.base_url
+    return server
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--port", type=int, default=8000)
+    port, folder = parser.parse_args().port, str(Path(__file__).parent)
+    with nullcontext() if os.environ.get("LIVE") == "1" else start_emulator():
+        uvicorn.run(
+            "chat_backend:app", app_dir=folder, port=port, workers=2, timeout_worker_healthcheck=60
+        )

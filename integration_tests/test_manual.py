@@ -15,12 +15,10 @@ from tests.support import picture
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [
-    path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in ("backend", "batch")
-]
+TESTED_APART = ("backend", "batch", "chat_backend")
+EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in TESTED_APART]
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
-    "chat_backend": r"(?s)cannot be read.*\[reasoning\].*\[stopped\].*used up.*acme has spent",
     "long_agent": r"(?s)gate shut.*missed the cache: .*compaction.* [7-9]\d% cached, \$0\.0+[1-9]",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
@@ -42,7 +40,6 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.filterwarnings("ignore:A placeholder is sent")  # for the chat backend's bad upload
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example(example, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
