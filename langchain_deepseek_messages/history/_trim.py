@@ -12,8 +12,17 @@ from langchain_core.prompt_values import PromptValue
 from .._request.roles import to_message
 from ..chat_models import ChatDeepSeekMessages
 from ..errors import ContextWindowExceededError
-from ._cutting import Counter, cuts_to_fit, warn_of_cut, with_cuts
-from ._rounds import Round, flatten, is_request, said_by_user, split_rounds
+from ._rounds import (
+    Counter,
+    Round,
+    cuts_to_fit,
+    flatten,
+    is_request,
+    said_by_user,
+    split_rounds,
+    warn_of_cut,
+    with_cuts,
+)
 from ._updates import updates_in_force
 
 

@@ -14,14 +14,13 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage
 from langgraph.types import Command
 
-from .._wire.json import Json
-from ..errors import InvalidRequestError
-from ..history._replies import COMPACTION_KEY
-from ._base import ModelCallMiddleware, ModelCalls
-from ._compaction_limits import Limits, limits_for
-from ._compaction_record import Record, read_record
-from ._compactor import Compactor
-from ._summary_request import INSTRUCTIONS
+from ..._wire.json import Json
+from ...errors import InvalidRequestError
+from ...history._replies import COMPACTION_KEY
+from .._base import ModelCallMiddleware, ModelCalls
+from .compactor import Compactor, Limits, limits_for
+from .record import Record, read_record
+from .summary import INSTRUCTIONS
 
 _STATE_KEY = "deepseek_compaction"
 

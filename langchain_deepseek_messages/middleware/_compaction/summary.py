@@ -11,13 +11,12 @@ from langchain_core.messages import LC_ID_PREFIX, AIMessage, BaseMessage, HumanM
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
-from .._config.call_config import CallConfig
-from .._request.fingerprint import read_fingerprint
-from .._request.tools import normalize_tools
-from .._structured.target import Target
-from .._wire.json import Json
-from ._base import Requests
-from ._models import config_of, first_choice
+from ..._config.call_config import CallConfig
+from ..._request.fingerprint import read_fingerprint
+from ..._request.tools import normalize_tools
+from ..._structured.target import Target
+from ..._wire.json import Json
+from .._base import Requests, config_of, first_choice
 
 INSTRUCTIONS = (
     "The conversation so far is about to be replaced by a summary. Write that summary now, for "

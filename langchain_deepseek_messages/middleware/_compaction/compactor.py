@@ -1,29 +1,70 @@
-"""Measures and shortens one thread, for one call of the model."""
+"""Measures one thread, and decides what to cut and what to summarize."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from .._request.fingerprint import read_fingerprint
-from .._request.system import system_text
-from .._support.warn import warn
-from ..chat_models import ChatDeepSeekMessages
-from ..errors import HistoryWarning
-from ..history._cutting import cuts_to_fit, cuts_to_save, warn_of_cut, with_cuts
-from ..history._replies import compaction_mark, used_web_tools
-from ..history._rounds import Round, flatten, is_request, kind_of, said_by_user
-from ._base import Requests
-from ._compaction_limits import Limits
-from ._compaction_record import Record, Summary, digest, with_ids
-from ._compaction_view import View
-from ._models import Invocations, Model, config_of, first_choice, intercept, with_prompt
-from ._summary_request import SummaryError, answer_tools, is_summary_request, request_summary
+from ..._config.call_config import CallConfig
+from ..._request.fingerprint import read_fingerprint
+from ..._request.system import system_text
+from ..._support.warn import warn
+from ...chat_models import ChatDeepSeekMessages
+from ...errors import HistoryWarning
+from ...history._replies import compaction_mark, used_web_tools
+from ...history._rounds import (
+    Round,
+    cuts_to_fit,
+    cuts_to_save,
+    flatten,
+    is_request,
+    kind_of,
+    said_by_user,
+    warn_of_cut,
+    with_cuts,
+)
+from .._base import Invocations, Model, Requests, config_of, first_choice, intercept, with_prompt
+from .record import Record, Summary, View, digest, with_ids
+from .summary import SummaryError, answer_tools, is_summary_request, request_summary
 
+_TRIGGER_SHARE = 0.8
+_KEEP_SHARE = 0.16
+_HEADROOM = 65_536
+_MIN_OUTPUT = 8192  # the least to which the model shrinks its default `max_tokens`
 _UNKNOWN_CONTEXT = 131_072
 _FIRST_PAUSE = 8  # messages after a failed summary; each further failure doubles it
 _MAX_UNCACHED_SHARE = 0.1  # of a summary request
+
+
+@dataclass(frozen=True)
+class Limits:
+    """All in tokens."""
+
+    trigger: int
+    keep: int
+    room: int
+    """The most of the thread that a summary request can hold."""
+    min_saving: int
+    """A summary that cannot save this much is not worth the cache miss."""
+
+
+def limits_for(
+    context: int, config: CallConfig | None, trigger: int | None, keep: int | None
+) -> Limits:
+    usable = max(context - _output(context, config), context // 8)
+    room = usable * 9 // 10
+    default = min(int(context * _TRIGGER_SHARE), usable - min(_HEADROOM, usable // 4))
+    keep = int(min(trigger or usable, usable) * _KEEP_SHARE) if keep is None else keep
+    trigger = min(trigger or default, room)
+    return Limits(trigger, keep if keep < trigger else trigger // 2, room, trigger // 10)
+
+
+def _output(context: int, config: CallConfig | None) -> int:
+    """Return the room to leave for the reply."""
+    share = max(context // 4, _MIN_OUTPUT)
+    return share if config is None else config.settings.max_tokens or min(config.max_tokens, share)
 
 
 class Compactor:
