@@ -1,7 +1,7 @@
-"""Runs flows, with blocking or with async I/O."""
+"""Runs flows, with blocking or with async I/O. A flow that sends nothing needs no network."""
 
 from collections.abc import AsyncGenerator, Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any, Protocol, TypeVar
 
 from .steps import Flow, Step
@@ -16,9 +16,10 @@ class Network(Protocol):
     def async_session(self) -> Any: ...
 
 
-def stream(flow: Flow[object], network: Network) -> Generator[Any, None, None]:
+def stream(flow: Flow[object], network: Network | None = None) -> Generator[Any, None, None]:
     """Carry out a flow's steps, and yield its output."""
-    with closing(network.session()) as session, closing(flow):
+    opened = nullcontext() if network is None else closing(network.session())
+    with opened as session, closing(flow):
         try:
             item = next(flow)
             while True:
@@ -36,9 +37,9 @@ def stream(flow: Flow[object], network: Network) -> Generator[Any, None, None]:
             return
 
 
-async def astream(flow: Flow[object], network: Network) -> AsyncGenerator[Any, None]:
+async def astream(flow: Flow[object], network: Network | None = None) -> AsyncGenerator[Any, None]:
     """Carry out a flow's steps, and yield its output."""
-    session = network.async_session()
+    session = None if network is None else network.async_session()
     try:
         item = next(flow)
         while True:
@@ -56,16 +57,17 @@ async def astream(flow: Flow[object], network: Network) -> AsyncGenerator[Any, N
         return
     finally:
         flow.close()
-        await session.close()
+        if session is not None:
+            await session.close()
 
 
-def run(flow: Flow[T], network: Network) -> T:
+def run(flow: Flow[T], network: Network | None = None) -> T:
     """Return the result of a flow that has no output."""
     results: list[T] = list(stream(_output_result(flow), network))
     return results[0]
 
 
-async def arun(flow: Flow[T], network: Network) -> T:
+async def arun(flow: Flow[T], network: Network | None = None) -> T:
     """Return the result of a flow that has no output."""
     results: list[T] = [item async for item in astream(_output_result(flow), network)]
     return results[0]

@@ -3,9 +3,9 @@
 A middleware's logic is a flow (see `_flow/steps.py`), so sync and async agents run the same code.
 """
 
-from collections.abc import Awaitable, Callable, Generator, Mapping
-from contextlib import closing
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -24,78 +24,41 @@ from langchain_core.runnables import (
 )
 
 from .._config.call_config import CallConfig
+from .._flow import drivers
+from .._flow.steps import Flow, Invoke, Step
 from .._request.roles import to_message
 from ..chat_models import ChatDeepSeekMessages
 
-_Call = TypeVar("_Call")
-_Outcome = TypeVar("_Outcome")
-_Result = TypeVar("_Result")
-
 Response = ModelResponse[Any] | ExtendedModelResponse[Any]
-Requests = Generator[ModelRequest[Any], ModelResponse[Any], _Result]
-"""Yields each request to make, and gets back its response or its exception."""
-ModelCalls = Requests[Response]
+Send = Callable[[ModelRequest[Any]], Step[ModelResponse[Any]]]
+"""Makes the step that passes a request on to later middleware, and then to the model."""
 Model = Runnable[Any, AIMessage]
-Invocations = Generator[tuple[Model, list[BaseMessage]], AIMessage, AIMessage]
-"""Yields each model to invoke, with its input, and gets back the reply or the exception."""
-Hook = Callable[[Model, SystemMessage | None, list[BaseMessage]], Invocations]
+InvokeModel = Callable[[Model, Any], Step[AIMessage]]
+"""Makes the step that invokes a model with these messages."""
+Hook = Callable[[InvokeModel, Model, SystemMessage | None, list[BaseMessage]], Flow[AIMessage]]
 """Gets the bound model, the agent's system prompt and the history, as they would be sent."""
 
 
 class ModelCallMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
-    def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
+    def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         raise NotImplementedError
 
-    def wrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> Response:
-        return drive(self._call_model(_with_messages(request)), handler)
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Response:
+        return drivers.run(self._flow(request, handler))
 
     async def awrap_model_call(
-        self,
-        request: ModelRequest[Any],
-        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+        self, request: ModelRequest[Any], handler: Callable[..., Any]
     ) -> Response:
-        return await adrive(self._call_model(_with_messages(request)), handler)
+        return await drivers.arun(self._flow(request, handler))
+
+    def _flow(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Flow[Response]:
+        send = partial(Invoke, handler, async_twin=handler)
+        return self._call_model(request.override(messages=_as_messages(request.messages)), send)
 
 
-def _with_messages(request: ModelRequest[Any]) -> ModelRequest[Any]:
+def _as_messages(items: list[Any]) -> list[Any]:
     """Other middleware may have added dicts, pairs or strings, which a model takes too."""
-    messages: Any = [to_message(item, place) for place, item in enumerate(request.messages)]
-    return request.override(messages=messages)
-
-
-def drive(calls: Generator[_Call, _Outcome, _Result], make: Callable[[_Call], _Outcome]) -> _Result:
-    """Make each call that a generator yields, and return what it returns."""
-    with closing(calls):
-        try:
-            call = next(calls)
-            while True:
-                try:
-                    outcome = make(call)
-                except Exception as error:
-                    call = calls.throw(error)
-                else:
-                    call = calls.send(outcome)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-
-
-async def adrive(
-    calls: Generator[_Call, _Outcome, _Result], make: Callable[[_Call], Awaitable[_Outcome]]
-) -> _Result:
-    with closing(calls):
-        try:
-            call = next(calls)
-            while True:
-                try:
-                    outcome = await make(call)
-                except Exception as error:
-                    call = calls.throw(error)
-                else:
-                    call = calls.send(outcome)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+    return [to_message(item, place) for place, item in enumerate(items)]
 
 
 def config_of(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:
@@ -120,19 +83,21 @@ def _selected(model: object) -> object:
 
 
 def intercept(request: ModelRequest[Any], hook: Hook) -> ModelRequest[Any]:
-    """Run a hook after all other middleware, wherever in the list the caller is.
+    """Run a hook at the moment when the model is invoked, after all other middleware.
 
     deepagents puts middleware of its own behind the user's, so only the model sees the request
-    that is really sent. Middleware that swaps the model takes the hook away with it.
+    that is really sent. Later middleware that swaps the model takes the hook away with it.
     """
 
-    def split(model: Model, messages: list[BaseMessage]) -> Invocations:
-        match messages:
+    def run_hook(invoke: InvokeModel, model: Model, input: Any) -> Flow[AIMessage]:
+        if not isinstance(input, list):  # not the agent's call, but some middleware's own
+            return (yield from invoke(model, input))
+        match messages := _as_messages(input):
             case [SystemMessage() as system, *history] if [system] != request.messages[:1]:
-                return hook(model, system, history)
-        return hook(model, None, messages)
+                return (yield from hook(invoke, model, system, history))
+        return (yield from hook(invoke, model, None, messages))
 
-    model: Any = _Intercepted(request.model, split)
+    model: Any = _Intercepted(request.model, run_hook)
     return request.override(model=model)
 
 
@@ -145,12 +110,12 @@ class _Intercepted:
 
     __slots__ = ("_hook", "_model")
 
-    def __init__(self, model: Any, hook: Callable[[Model, list[BaseMessage]], Invocations]) -> None:
+    def __init__(self, model: Any, hook: Callable[..., Flow[AIMessage]]) -> None:
         self._model = model
         self._hook = hook
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _OWN_NAMES:
+        if name in ("_hook", "_model", "invoke", "ainvoke"):
             return super().__getattribute__(name)
         found = getattr(self._model, name)
         if name in ("bind", "bind_tools", "with_config"):
@@ -161,20 +126,15 @@ class _Intercepted:
         return self._model | other
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        calls = self._invocations(input)
-        return drive(calls, lambda call: call[0].invoke(call[1], config, **kwargs))
+        return drivers.run(self._hook(_invoker(config, kwargs), self._model, input))
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        calls = self._invocations(input)
-        return await adrive(calls, lambda call: call[0].ainvoke(call[1], config, **kwargs))
-
-    def _invocations(self, input: Any) -> Invocations:
-        if isinstance(input, list):
-            messages = [to_message(item, place) for place, item in enumerate(input)]
-            return (yield from self._hook(self._model, messages))
-        return (yield self._model, input)  # not the agent's call, but some middleware's own
+        return await drivers.arun(self._hook(_invoker(config, kwargs), self._model, input))
 
 
-_OWN_NAMES = frozenset({"_hook", "_model", "_invocations", "invoke", "ainvoke"})
+def _invoker(config: RunnableConfig | None, kwargs: dict[str, Any]) -> InvokeModel:
+    return lambda model, input: Invoke(
+        partial(model.invoke, **kwargs), input, config, async_twin=partial(model.ainvoke, **kwargs)
+    )

@@ -11,10 +11,11 @@ from langchain.agents.middleware.types import ModelRequest, hook_config
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
 from langgraph.runtime import Runtime
 
+from .._flow.steps import Flow
 from .._wire.blocks import text_block
 from ..errors import InvalidRequestError
 from ..history._rounds import Round, kind_of, said_by_user, split_rounds
-from ._base import ModelCallMiddleware, ModelCalls
+from ._base import ModelCallMiddleware, Response, Send
 
 _LONGEST_CYCLE = 8  # in replies
 _BLOCK_ID = re.compile(r"lc_[0-9a-f-]{36}")  # LangChain's, which is new in each block
@@ -74,12 +75,12 @@ class LoopGuardMiddleware(ModelCallMiddleware):
     async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return self.before_model(state, runtime)
 
-    def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
+    def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         # The notes follow from the thread alone, so later requests repeat them and the cache holds.
         loops = _loops(request.state["messages"], at_least=self._repeats)
         notes = {loop.last.id: _NOTE.format(times=loop.times) for loop in loops if loop.last.id}
         messages = [_noted(m, notes[m.id]) if m.id in notes else m for m in request.messages]
-        return (yield request.override(messages=messages))
+        return (yield from send(request.override(messages=messages)))
 
 
 def _loops(messages: Sequence[BaseMessage], at_least: int) -> Iterator[_Loop]:

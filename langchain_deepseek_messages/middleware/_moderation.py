@@ -16,12 +16,13 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from .._call.moderation import since_last_accepted_reply
+from .._flow.steps import Flow
 from .._request.roles import standardize
 from .._support.forking import cached_property
 from .._support.lru import LruCache
 from .._support.warn import warn
 from ..errors import ContentRefusedError, HistoryWarning
-from ._base import ModelCallMiddleware, ModelCalls, Response
+from ._base import ModelCallMiddleware, Response, Send
 
 _WITHHELD_RESULT = "[This tool result was withheld, because content moderation refused it.]"
 _WITHHELD_MESSAGE = "[This message was withheld, because content moderation refused it.]"
@@ -69,14 +70,14 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         return self.before_agent(state, runtime)
 
-    def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
+    def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         failed = _failed_input(request)
         attempts = _attempts(request, failed) if self._is_known_refused(request, failed) else [[]]
         while True:
             withheld = attempts.pop(0)
             notes = {message.id: _note(message) for message in withheld}
             try:
-                response = yield _with_notes(request, notes)
+                response = yield from send(_with_notes(request, notes))
             except ContentRefusedError as error:
                 if not error.message_indexes:  # it was the reply that was refused
                     raise

@@ -26,16 +26,18 @@ from langgraph.types import Command
 from typing_extensions import TypedDict
 
 from .._config.call_config import CallConfig
+from .._flow.steps import Flow
 from .._request.content import blocks_of
 from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
 from .._request.tools import Tools, is_deferred, normalize_tools
 from .._wire.blocks import text_block
 from ..history._updates import superseding
 from ._base import (
-    Invocations,
+    InvokeModel,
     Model,
     ModelCallMiddleware,
-    ModelCalls,
+    Response,
+    Send,
     config_of,
     intercept,
     with_prompt,
@@ -97,14 +99,14 @@ class PromptCacheMiddleware(ModelCallMiddleware):
 
     state_schema = _PromptCacheState
 
-    def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
+    def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         model: object = request.model
         if isinstance(model, RunnableWithFallbacks) and config_of(model.runnable, {}):
-            return (yield from self._call_with_fallbacks(request, model))
+            return (yield from self._call_with_fallbacks(request, send, model))
         if config_of(model, {}) is None:
-            return (yield request)
+            return (yield from send(request))
         planner = _Planner(request)
-        response = yield intercept(request, planner.invoke)
+        response = yield from send(intercept(request, planner.call))
         ledger = next(
             filter(None, (planner.ledgers.get(each.id) for each in response.result)), None
         )
@@ -113,13 +115,13 @@ class PromptCacheMiddleware(ModelCallMiddleware):
         return ExtendedModelResponse(response, Command(update={_STATE_KEY: ledger}))
 
     def _call_with_fallbacks(
-        self, request: ModelRequest[Any], models: RunnableWithFallbacks[Any, Any]
-    ) -> ModelCalls:
+        self, request: ModelRequest[Any], send: Send, models: RunnableWithFallbacks[Any, Any]
+    ) -> Flow[Response]:
         """Try each model in turn, so that no other provider is sent DeepSeek's updates."""
         errors = []
         for model in models.runnables:
             try:
-                return (yield from self._call_model(request.override(model=model)))  # type: ignore[arg-type]
+                return (yield from self._call_model(request.override(model=model), send))  # type: ignore[arg-type]
             except (GeneratorExit, GraphBubbleUp):
                 raise
             except models.exceptions_to_handle as error:
@@ -136,20 +138,24 @@ class _Planner:
         self.ledgers: dict[str | None, Ledger] = {}
         """What to store, by the id of each reply. Other middleware may ask for several."""
 
-    def invoke(
-        self, model: Model, system: SystemMessage | None, history: list[BaseMessage]
-    ) -> Invocations:
+    def call(
+        self,
+        invoke: InvokeModel,
+        model: Model,
+        system: SystemMessage | None,
+        history: list[BaseMessage],
+    ) -> Flow[AIMessage]:
         plan = self._plan(self._stored, model, system, history)
         if plan is None:
-            return (yield model, with_prompt(system, history))
+            return (yield from invoke(model, with_prompt(system, history)))
         try:
-            reply = yield _apply(plan, model)
+            reply = yield from invoke(*_apply(plan, model))
         except ContextOverflowError:
             fresh = plan.has_superseded_prompts and self._plan(None, model, system, history)
             if not fresh:
                 raise
             plan = fresh
-            reply = yield _apply(plan, model)
+            reply = yield from invoke(*_apply(plan, model))
         self.ledgers[reply.id] = plan.ledger_after(reply.id or "")
         return reply
 

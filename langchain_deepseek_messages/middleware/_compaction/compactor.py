@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from ..._config.call_config import CallConfig
+from ..._flow.steps import Flow
 from ..._request.fingerprint import read_fingerprint
 from ..._request.system import system_text
 from ..._support.warn import warn
@@ -25,7 +26,15 @@ from ...history._rounds import (
     warn_of_cut,
     with_cuts,
 )
-from .._base import Invocations, Model, Requests, config_of, first_choice, intercept, with_prompt
+from .._base import (
+    InvokeModel,
+    Model,
+    Send,
+    config_of,
+    first_choice,
+    intercept,
+    with_prompt,
+)
 from .record import Record, Summary, View, digest, with_ids
 from .summary import SummaryError, answer_tools, is_summary_request, request_summary
 
@@ -70,8 +79,11 @@ def _output(context: int, config: CallConfig | None) -> int:
 class Compactor:
     """Shortens a request's thread, and writes down how in the record."""
 
-    def __init__(self, request: ModelRequest[Any], record: Record, instructions: str) -> None:
+    def __init__(
+        self, request: ModelRequest[Any], send: Send, record: Record, instructions: str
+    ) -> None:
         self._request = request
+        self._send = send
         self._record = record
         self._instructions = instructions
         self._model = first_choice(request.model)
@@ -118,7 +130,7 @@ class Compactor:
     def estimate(self) -> int:
         return self._head_size() + self._size(range(self._start, len(self._view.rounds)))
 
-    def compact(self, size: int, limits: Limits) -> Requests[None]:
+    def compact(self, size: int, limits: Limits) -> Flow[None]:
         """Bring a request of this size under the trigger, as far as that can be done."""
         if self._cut_unanswerable(limits):
             size = self.estimate()
@@ -182,7 +194,7 @@ class Compactor:
             self._record.cuts |= cuts
             self._view, self._sizes = self._read_view(), {}
 
-    def _summarize(self, size: int, limits: Limits) -> Requests[int]:
+    def _summarize(self, size: int, limits: Limits) -> Flow[int]:
         """Replace the oldest rounds by a summary, and return the tokens that this saves."""
         shown = self._rounds_to_show(size, limits)
         kept = min(self._start + len(shown), self._start_of_tail(limits))
@@ -200,7 +212,7 @@ class Compactor:
         if self._saving(summary) < limits.min_saving:
             return 0
         request = self._with(self._view.head(self._summary) + flatten(shown))
-        summary.text = yield from request_summary(request, self._instructions)
+        summary.text = yield from request_summary(request, self._send, self._instructions)
         if (saved := self._saving(summary)) <= 0:
             raise SummaryError("was no shorter than what it would replace")
         self._adopt(summary)
@@ -243,13 +255,17 @@ class Compactor:
         return replaced + before - after
 
     def _track_prompt(
-        self, model: Model, system: SystemMessage | None, history: list[BaseMessage]
-    ) -> Invocations:
+        self,
+        invoke: InvokeModel,
+        model: Model,
+        system: SystemMessage | None,
+        history: list[BaseMessage],
+    ) -> Flow[AIMessage]:
         """Note the prompt, and ask for a summary under the last one, which the cache holds."""
         prompt = system_text(system.content, 0) if system else ""
         if self._record.prompt not in (None, prompt) and is_summary_request(history):
             system = SystemMessage(self._record.prompt)
-        reply = yield model, with_prompt(system, history)
+        reply = yield from invoke(model, with_prompt(system, history))
         self.prompts[reply.id] = prompt
         return reply
 

@@ -14,10 +14,11 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage
 from langgraph.types import Command
 
+from ..._flow.steps import Flow
 from ..._wire.json import Json
 from ...errors import InvalidRequestError
 from ...history._replies import COMPACTION_KEY
-from .._base import ModelCallMiddleware, ModelCalls
+from .._base import ModelCallMiddleware, Response, Send
 from .compactor import Compactor, Limits, limits_for
 from .record import Record, read_record
 from .summary import INSTRUCTIONS
@@ -64,22 +65,22 @@ class CompactionMiddleware(ModelCallMiddleware):
         """Takes the place of a deep agent's own summarization, which deepagents finds by name."""
         return "SummarizationMiddleware"
 
-    def _call_model(self, request: ModelRequest[Any]) -> ModelCalls:
+    def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         stored = request.state.get(_STATE_KEY)
         record = read_record(stored, request.state["messages"])
-        compactor = Compactor(request, record, self._instructions)
+        compactor = Compactor(request, send, record, self._instructions)
         limits = limits_for(compactor.context, compactor.config, self._trigger, self._keep)
         size = compactor.measure()
         try:
             if size > limits.trigger:
                 yield from compactor.compact(size, limits)
-            response = yield compactor.request()
+            response = yield from send(compactor.request())
         except ContextOverflowError as error:
             mark, size, record.retry_at = record.mark, compactor.estimate(), 0
             yield from compactor.compact(size, self._after_overflow(error, size, compactor))
             if record.mark == mark:
                 raise
-            response = yield compactor.request()
+            response = yield from send(compactor.request())
         is_near = size > limits.trigger / 2 and response.result
         record.prompt = compactor.prompts.get(response.result[0].id) if is_near else None
         response = _marked(response, record.mark)

@@ -12,11 +12,12 @@ from langchain_core.runnables.config import merge_configs, var_child_runnable_co
 from langgraph.constants import TAG_NOSTREAM
 
 from ..._config.call_config import CallConfig
+from ..._flow.steps import Flow
 from ..._request.fingerprint import read_fingerprint
 from ..._request.tools import normalize_tools
 from ..._structured.target import Target
 from ..._wire.json import Json
-from .._base import Requests, config_of, first_choice
+from .._base import Send, config_of, first_choice
 
 INSTRUCTIONS = (
     "The conversation so far is about to be replaced by a summary. Write that summary now, for "
@@ -34,11 +35,11 @@ class SummaryError(Exception):
     """There is no summary that can be used. The message completes "The summary ..."."""
 
 
-def request_summary(request: ModelRequest[Any], instructions: str) -> Requests[str]:
+def request_summary(request: ModelRequest[Any], send: Send, instructions: str) -> Flow[str]:
     """Send the request with the instructions appended, and return the reply's text."""
     try:
         with _unstreamed():
-            response = yield _asking(request, instructions)
+            response = yield from send(_asking(request, instructions))
     except ContextOverflowError:
         raise
     except ModelError as error:
