@@ -85,7 +85,7 @@ class World:
         self.answered.append(request)
         if not request.tool_names or "replaced by a summary" in request.prompt[-700:]:
             self.summaries += 1
-            return "The user has had many pages read, and all were well."
+            return "The user has had many pages read, and all were well. " * 20
         last = [turn for turn in request.body["messages"] if turn["role"] == "user"][-1]
         if last["content"][-1]["type"] != "tool_result":
             tokens = 7000 if self.fault == "long thinking" else 400

@@ -36,7 +36,9 @@ pages_asked = []
 def script(request):
     """Play a model that reads on past the last page, until it is told that it repeats itself."""
     if INSTRUCTIONS in request.prompt:
-        return f"Pages 1 to {len(pages_asked)} are about the gate and the path."
+        return " ".join(
+            f"Page {page} says to keep the gate shut and the path clear." for page in pages_asked
+        )
     if "the same tool calls" in request.prompt:
         return "The handbook says to keep the gate shut and the path clear."
     pages_asked.append(min(len(pages_asked), PAGES) + 1)

@@ -59,6 +59,11 @@ def said_by_user(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return [message for message in messages if kind_of(message) == "human"]
 
 
+def has_user_request(messages: Sequence[BaseMessage]) -> bool:
+    """Return True if a human message is the user's own. Middleware marks those that it adds."""
+    return any("lc_source" not in each.additional_kwargs for each in said_by_user(messages))
+
+
 def flatten(rounds: Iterable[Round]) -> list[BaseMessage]:
     return [message for round in rounds for message in round]
 

@@ -1,5 +1,5 @@
 import asyncio
-from itertools import count, pairwise
+from itertools import pairwise
 
 import pytest
 from deepagents import create_deep_agent
@@ -8,8 +8,6 @@ from langchain.agents.middleware import ModelRetryMiddleware, dynamic_prompt, wr
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
-from langgraph.checkpoint.memory import InMemorySaver
-from pydantic import BaseModel
 
 from benchmarks.bill import SETTINGS, text
 from langchain_deepseek_messages import errors
@@ -22,74 +20,18 @@ from langchain_deepseek_messages.middleware import (
 )
 from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, Emulator, OutputLimit, Reply, Status
+from tests.middleware.reader import (
+    TRIGGER,
+    Reader,
+    Report,
+    asks_for_summary,
+    compaction,
+    summary,
+    tokens,
+)
 from tests.support import THREAD, calling, quietly, result
 
-TRIGGER = 6000
 STATE_KEY = "deepseek_compaction"
-
-
-class Report(BaseModel):
-    verdict: str
-
-
-def asks_for_summary(request):
-    return "replaced by a summary" in request.prompt[-700:]
-
-
-def tokens(request):
-    return len(request.prompt) // 4
-
-
-class Reader:
-    """An agent that reads pages. It is built anew for each request, as in a new process."""
-
-    def __init__(self, middleware=None, summary=None, create=create_agent, **options):
-        self.middleware = middleware or [CompactionMiddleware(TRIGGER, keep=1500)]
-        self.page_tokens, self.thinking_tokens, self.usage = lambda page: 1000, 6, {}
-        self.emulator = Emulator(
-            self._respond, cache="documented", context_window=options.pop("window", 2**20)
-        )
-        self.settings = SETTINGS | options.pop("settings", {})
-        self.requests = self.emulator.requests
-        self._summary, self._create, self._options = summary, create, options
-        self._pages, self._left, self._saver = count(), 0, InMemorySaver()
-
-    @property
-    def agent(self):
-        def read(page: int) -> str:
-            """Read a page."""
-            return f"{text(f'Page {page}', self.page_tokens(page))}End of {page}."
-
-        model = self.emulator.chat_model(**self.settings)
-        options = {"system_prompt": "You read.", **self._options}
-        return self._create(
-            model, [read], middleware=self.middleware, checkpointer=self._saver, **options
-        )
-
-    @property
-    def summaries(self):
-        """The requests for one, without the model's own follow-ups to an empty reply."""
-        last_turns = ((each, str(each.body["messages"][-1])) for each in self.requests)
-        return [each for each, turn in last_turns if "replaced by a summary" in turn]
-
-    def _respond(self, request):
-        if asks_for_summary(request):
-            return f"SUMMARY {len(self.summaries)}" if self._summary is None else self._summary
-        self._left -= 1
-        thinking = text("Hmm", self.thinking_tokens)
-        if self._left >= 0:
-            calls = [Call("read", {"page": next(self._pages)})]
-            return Reply(thinking=thinking, calls=calls, usage=self.usage)
-        answers = [Call("Report", {"verdict": "Good"})] * ("Report" in request.tool_names)
-        answers += [Call("answer", {"verdict": "Good"})] * ("answer" in request.tool_names)
-        return Reply("Done.", thinking=thinking, calls=answers)
-
-    def input(self, request, pages):
-        self._left = pages
-        return {"messages": request}
-
-    def ask(self, request, pages=0, config=THREAD):
-        return self.agent.invoke(self.input(request, pages), config)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -122,10 +64,6 @@ def test_between_summaries_every_request_extends_the_last():
 @dynamic_prompt
 def changing(request):
     return f"{text('Rules', 120)}There are {len(request.state['messages'])} messages."
-
-
-def compaction():
-    return CompactionMiddleware(TRIGGER, keep=1500)
 
 
 @pytest.mark.parametrize(
@@ -170,11 +108,11 @@ def test_the_models_settings_for_answers_do_not_shape_the_summary(setting, place
 
     middleware = [setting_it, compaction(), PromptCacheMiddleware()]
     own = setting if place == "constructor" else {}
-    reader = Reader(middleware, summary="GOAL\n\nLEFT", settings=own)
+    reader = Reader(middleware, summary=f"GOAL\n\nLEFT {summary()}", settings=own)
     reader.page_tokens = lambda page: 2400
     reader.ask("Go", 3)
-    (summary,) = reader.summaries
-    assert summary.cached_characters >= 0.85 * len(summary.prompt)
+    (asked,) = reader.summaries
+    assert asked.cached_characters >= 0.85 * len(asked.prompt)
     assert "GOAL\n\nLEFT" in reader.requests[-1].prompt
 
 
@@ -274,7 +212,7 @@ def test_all_of_a_request_counts(part):
 
 def test_tools_count_before_the_service_has_counted_anything():
     def summaries(tools):
-        emulator = Emulator(lambda request: "OK")
+        emulator = Emulator(lambda request: summary())
         model = emulator.chat_model(**SETTINGS)
         history = ["Go", ("ai", text("One", 3000)), "More", ("ai", "Two"), "Again"]
         create_agent(model, tools, middleware=[compaction()]).invoke({"messages": history})
@@ -325,7 +263,7 @@ def test_a_bad_summary_replaces_nothing_and_is_not_tried_on_every_turn(summary, 
     with pytest.warns(errors.DeepSeekWarning) as caught:
         reader.ask("Go", 9)
     assert any(problem in str(each.message) for each in caught)
-    assert len(reader.summaries) == 1
+    assert len(reader.summaries) == (1 if "efused" in problem else 3)
     assert "Page 0:" in reader.requests[-1].prompt
 
 
@@ -335,7 +273,7 @@ def test_after_a_failure_it_tries_again_later():
         reader.ask("Go", 6)
     reader._summary = None
     reader.ask("On", 4)
-    assert "SUMMARY 2" in reader.requests[-1].prompt
+    assert "SUMMARY 4" in reader.requests[-1].prompt
 
 
 def test_the_apology_of_retry_middleware_is_no_summary():
@@ -502,7 +440,9 @@ def test_another_providers_model_is_compacted_too():
             seen.append([message.text[-20:] for message in messages])
             return super()._generate(messages, *args, **kwargs)
 
-    agent = create_agent(Recording(messages=iter(["SUMMARY", "Hi"])), middleware=[compaction()])
+    agent = create_agent(
+        Recording(messages=iter([summary().strip(), "Hi"])), middleware=[compaction()]
+    )
     agent.invoke({"messages": ["Go", AIMessage(text("One", 9000)), "More"]})
     assert [part[-7:] for part in seen[-1]] == ["Go", "SUMMARY", "More"]
 

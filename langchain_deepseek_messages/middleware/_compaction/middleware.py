@@ -1,5 +1,6 @@
 """The middleware that lets an agent's thread grow to any length."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
@@ -9,45 +10,64 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
     PrivateStateAttr,
+    ToolCallRequest,
 )
-from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
 
-from ..._flow.steps import Flow
+from ..._flow import drivers
+from ..._flow.steps import Flow, Invoke
 from ..._wire.json import Json
 from ...errors import InvalidRequestError
-from ...history._replies import COMPACTION_KEY
+from ...history._replies import MARK_KEY, SUMMARY_COST_KEY, cost_of
 from .._base import ModelCallMiddleware, Response, Send
-from .compactor import Compactor, Limits, limits_for
-from .record import Record, read_record
+from .compactor import Compactor, Options
+from .record import (
+    DEEPAGENTS_KEY,
+    RECORD_KEY,
+    Record,
+    View,
+    adopt_deepagents_summary,
+    read_record,
+    read_version_1,
+    with_ids,
+    write_record,
+)
 from .summary import INSTRUCTIONS
 
-_STATE_KEY = "deepseek_compaction"
+_IS_COMPACTED = "deepseek_is_compacted"  # in the state that later middleware sees; never stored
 
 
 class _CompactionState(AgentState[Any]):
+    # Holds the last system prompt. It may also hold a version 1 record, which we only read.
     deepseek_compaction: NotRequired[Annotated[Json | None, PrivateStateAttr]]
+    _summarization_event: NotRequired[Annotated[Json | None, PrivateStateAttr]]
 
 
 class CompactionMiddleware(ModelCallMiddleware):
     """Shows the model a summary in place of the older part of a long thread.
 
     The user's first and latest requests stay word for word, and nothing leaves `messages`. The
-    summary is asked for at the end of the thread's own request, so most of that is a cache hit.
+    summary is stored in a reply's `response_metadata`, so it goes wherever the messages go.
 
     Args:
-        trigger: Compact when a request would have more tokens than this, with its prompt, tools
-            and reasoning. The default is 80% of the model's context, or less in a small one.
+        trigger: Compact when a request would have more tokens than this, counting its prompt,
+            tools and reasoning. The default is 80% of the model's context, or less in a small one.
         keep: How many tokens of the newest messages stay as they are. The default is 16% of
-            `trigger`, if that is given, or else of the context.
+            `trigger` if that is given, and otherwise of the context less the room for a reply.
         instructions: What to ask the model, in place of our request for a summary.
+        announce: Write an event to LangGraph's `custom` stream when a summary starts and ends.
     """
 
     state_schema = _CompactionState
+    _announce = False  # for pickles from before it was an argument
 
     def __init__(
-        self, trigger: int | None = None, keep: int | None = None, instructions: str | None = None
+        self,
+        trigger: int | None = None,
+        keep: int | None = None,
+        instructions: str | None = None,
+        announce: bool = False,
     ) -> None:
         for name, size, least in (("trigger", trigger, 1), ("keep", keep, 0)):
             if size is not None and (type(size) is not int or size < least):
@@ -59,55 +79,88 @@ class CompactionMiddleware(ModelCallMiddleware):
         self._trigger = trigger
         self._keep = keep
         self._instructions = instructions or INSTRUCTIONS
+        self._announce = announce
 
     @property
     def name(self) -> str:
-        """Takes the place of a deep agent's own summarization, which deepagents finds by name."""
+        """The name of a deep agent's own summarization, so that this takes its place."""
         return "SummarizationMiddleware"
 
     def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
-        stored = request.state.get(_STATE_KEY)
-        record = read_record(stored, request.state["messages"])
-        compactor = Compactor(request, send, record, self._instructions)
-        limits = limits_for(compactor.context, compactor.config, self._trigger, self._keep)
-        size = compactor.measure()
-        try:
-            if size > limits.trigger:
-                yield from compactor.compact(size, limits)
-            response = yield from send(compactor.request())
-        except ContextOverflowError as error:
-            mark, size, record.retry_at = record.mark, compactor.estimate(), 0
-            yield from compactor.compact(size, self._after_overflow(error, size, compactor))
-            if record.mark == mark:
-                raise
-            response = yield from send(compactor.request())
-        is_near = size > limits.trigger / 2 and response.result
-        record.prompt = compactor.prompts.get(response.result[0].id) if is_near else None
-        response = _marked(response, record.mark)
-        if record.model_dump() == (stored or Record().model_dump()):
-            return response
-        return ExtendedModelResponse(response, Command(update={_STATE_KEY: record.model_dump()}))
-
-    def _after_overflow(self, error: Exception, estimate: int, compactor: Compactor) -> Limits:
-        """Return limits by which the request is too large, as it has proved to be."""
-        context = getattr(error, "limit", None) or estimate
-        counted = getattr(error, "input_tokens", None) or estimate
-        limits = limits_for(context, compactor.config, self._trigger, self._keep)
-        scale = min(1, estimate / counted)  # from the service's tokens to those of our estimate
-        trigger = min(int(limits.trigger * scale), estimate - 1)
-        return Limits(trigger, int(limits.keep * scale), int(limits.room * scale), min_saving=1)
-
-
-def _marked(response: ModelResponse[Any], mark: str | None) -> ModelResponse[Any]:
-    """Note on the reply which view of the thread it answered."""
-    if mark is None:
-        return response
-    result = [
-        each.model_copy(
-            update={"response_metadata": each.response_metadata | {COMPACTION_KEY: mark}}
+        state: Any = request.state
+        if state.get(_IS_COMPACTED):  # a deep agent can have the profile's and the user's own
+            return (yield from send(request))
+        thread = with_ids(state["messages"])
+        saved = read_record(thread)
+        record = _current_record(saved, state, thread)
+        private = state.get(RECORD_KEY) if isinstance(state.get(RECORD_KEY), dict) else {}
+        options = Options(self._trigger, self._keep, self._instructions, self._announce)
+        flagged: Any = {**state, _IS_COMPACTED: True}
+        compactor = Compactor(
+            request.override(state=flagged), send, options, record, private.get("prompt")
         )
-        if isinstance(each, AIMessage)
-        else each
-        for each in response.result
-    ]
-    return replace(response, result=result)
+        response = yield from compactor.answer()
+
+        metadata: Json = {MARK_KEY: record.mark} if record.mark else {}
+        if record != (saved or Record()):
+            metadata[RECORD_KEY] = write_record(record, thread, with_ids(request.messages))
+        if costs := [cost for each in compactor.summarizer.replies if (cost := cost_of(each))]:
+            metadata[SUMMARY_COST_KEY] = costs[0] | {"total": sum(c["total"] for c in costs)}
+        response = _with_metadata(response, metadata)
+
+        update: Json = {}
+        prompt = compactor.prompts.get(response.result[0].id) if response.result else None
+        if prompt != private.get("prompt"):
+            update[RECORD_KEY] = {"version": 1, **private, "prompt": prompt}
+        if state.get(DEEPAGENTS_KEY):  # it counts messages, so a removal would make it untrue
+            update[DEEPAGENTS_KEY] = None
+        return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        return drivers.run(_call_tool(request, handler))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        return await drivers.arun(_call_tool(request, handler))
+
+
+def _current_record(
+    saved: Record | None, state: Mapping[str, Any], thread: list[BaseMessage]
+) -> Record:
+    record = replace(saved or read_version_1(state.get(RECORD_KEY), thread) or Record())
+    adopt_deepagents_summary(record, state.get(DEEPAGENTS_KEY), thread)
+    return record
+
+
+def _with_metadata(response: ModelResponse[Any], metadata: Json) -> ModelResponse[Any]:
+    match response.result:
+        case [AIMessage() as reply, *rest] if metadata:
+            update = {"response_metadata": reply.response_metadata | metadata}
+            return replace(response, result=[reply.model_copy(update=update), *rest])
+    return response
+
+
+def _call_tool(request: ToolCallRequest, handler: Callable[..., Any]) -> Flow[Any]:
+    """Show the compacted thread to the two tools of deepagents that give it to a model."""
+    name = request.tool_call["name"]
+    may_fork = name == "task" and "subagent_type" in request.tool_call["args"]
+    if not (may_fork or name == "compact_conversation"):
+        return (yield from Invoke(handler, request, async_twin=handler))
+    state = request.runtime.state
+    thread = with_ids(state["messages"])
+    record = _current_record(read_record(thread), state, thread)
+    view = View.of(thread, {message.id for message in thread}, record, appends=True)
+    # A fork starts a thread of its own, to which these records would not apply.
+    shown = {**state, "messages": [*map(_without_record, view.messages)]}
+    shown.pop(DEEPAGENTS_KEY, None)
+    shown.pop(RECORD_KEY, None)
+    request = replace(request, state=shown, runtime=replace(request.runtime, state=shown))
+    result = yield from Invoke(handler, request, async_twin=handler)
+    match result:
+        case Command(update={"_summarization_event": {"cutoff_index": int()} as event}):
+            event["cutoff_index"] += len(thread) - len(view.messages)  # it counted in the view
+    return result
+
+
+def _without_record(message: BaseMessage) -> BaseMessage:
+    metadata = {key: value for key, value in message.response_metadata.items() if key != RECORD_KEY}
+    return message.model_copy(update={"response_metadata": metadata})

@@ -1,7 +1,14 @@
-"""Asks for a summary in a way that the cache serves and the user does not see."""
+"""Asks the model for a summary, until it gets one that can be used.
 
-from collections.abc import Iterator, Sequence
+The request is the thread's own with the instructions appended, so nearly all of it is a cache hit.
+That leaves the tools in the prompt, and a model may answer with its task's next step. It is then
+asked again, told what was wrong. The last attempt has no tools, although that misses the cache.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
@@ -15,17 +22,39 @@ from ..._config.call_config import CallConfig
 from ..._flow.steps import Flow
 from ..._request.fingerprint import read_fingerprint
 from ..._request.tools import normalize_tools
+from ..._response.leaks import ends_in_call
+from ..._response.markup import MarkupFilter
 from ..._structured.target import Target
+from ..._support.warn import warn
 from ..._wire.json import Json
+from ...errors import EmptyResponseError, HistoryWarning
 from .._base import Send, config_of, first_choice
 
 INSTRUCTIONS = (
     "The conversation so far is about to be replaced by a summary. Write that summary now, for "
     "yourself, so that you can go on with nothing else. Include what the user has asked for and "
     "ruled out, what has been done and found, the decisions and their reasons, exact names, paths "
-    "and figures, what failed, and what is left to do. Carry over what still matters of any "
-    "earlier summary. Reply with the summary alone, and call no tool."
+    "and figures, what failed, and what is left to do. Copy any open to-do list in full. Carry "
+    "over what still matters of any earlier summary. Write in the language of the conversation. "
+    "Reply with the summary alone, and call no tool."
 )
+
+_CALL = "was a tool call"
+_EMPTY = "was empty"
+_SHORT = "was only a sentence or two"
+_CUT = "was cut off at max_tokens"
+_LONG = "was no shorter than what it would replace"
+# The problems that asking again can solve, each with what the model is told to do about it.
+_ADVICE = {
+    _CALL: "Nothing was run. Do not go on with the task now, and reply in plain text.",
+    _EMPTY: "Write the summary as your answer, outside your thinking.",
+    _SHORT: "Do not go on with the task now. Whatever you leave out will be lost.",
+    _CUT: "Write a shorter one.",
+    _LONG: "Write a much shorter one.",
+}
+_ATTEMPTS = 3  # and one more, if the last is the first to be short
+_SHORT_TOKENS = 60
+_SHORT_SHARE = 0.05  # of what it replaces
 
 _MARK = "deepseek_summary_request"  # on the instruction; holds the names of the answer tools
 _ENDED = (None, "end_turn", "stop", "STOP")
@@ -35,16 +64,85 @@ class SummaryError(Exception):
     """There is no summary that can be used. The message completes "The summary ..."."""
 
 
-def request_summary(request: ModelRequest[Any], send: Send, instructions: str) -> Flow[str]:
-    """Send the request with the instructions appended, and return the reply's text."""
-    try:
-        with _unstreamed():
-            response = yield from send(_asking(request, instructions))
-    except ContextOverflowError:
-        raise
-    except ModelError as error:
-        raise SummaryError(f"failed with {type(error).__name__}") from error
-    return _usable_text(response.result)
+@dataclass
+class Summarizer:
+    send: Send
+    instructions: str
+    count_tokens: Callable[[str], int]
+    replies: list[BaseMessage] = field(default_factory=list)
+    """Every reply that was paid for, usable or not."""
+
+    def summarize(
+        self, request: ModelRequest[Any], replaced_tokens: int, max_tokens: int
+    ) -> Flow[str]:
+        """Return a summary of the request's messages, or raise `SummaryError`."""
+        instructions = self.instructions
+        was_short = False
+        for attempt in count(1):
+            asking = _asking(request, instructions, max_tokens, with_tools=attempt < _ATTEMPTS)
+            reply = yield from self._ask(asking)
+            problem = _problem(reply, request) or self._size_problem(reply, replaced_tokens)
+            if problem is None:
+                break
+            if problem == _SHORT and was_short:
+                warn(f"The summary {_SHORT} twice, and is used as it is.", HistoryWarning)
+                break
+            if problem not in _ADVICE or (attempt >= _ATTEMPTS and problem != _SHORT):
+                raise SummaryError(problem)
+            was_short |= problem == _SHORT
+            complaint = f"You were asked for a summary, but your reply {problem}."
+            instructions = f"{complaint} {_ADVICE[problem]}\n\n{self.instructions}"
+        return reply.text.strip()
+
+    def _ask(self, request: ModelRequest[Any]) -> Flow[AIMessage]:
+        try:
+            with _unstreamed():
+                result = (yield from self.send(request)).result
+        except ContextOverflowError:
+            raise
+        except EmptyResponseError:
+            return AIMessage("")
+        except ModelError as error:
+            raise SummaryError(f"failed with {type(error).__name__}") from error
+        match result:
+            # Retry middleware that gives up writes a message of its own, which has neither.
+            case [AIMessage() as reply, *_] if reply.response_metadata or str(reply.id).startswith(
+                LC_ID_PREFIX
+            ):
+                self.replies.append(reply)
+                return reply
+        raise SummaryError("did not come from the model")
+
+    def _size_problem(self, reply: AIMessage, replaced_tokens: int) -> str | None:
+        tokens = self.count_tokens(reply.text)
+        if tokens >= replaced_tokens:
+            return _LONG
+        return _SHORT if tokens < min(_SHORT_TOKENS, replaced_tokens * _SHORT_SHARE) else None
+
+
+def _problem(reply: AIMessage, request: ModelRequest[Any]) -> str | None:
+    reason = reply.response_metadata.get("stop_reason") or reply.response_metadata.get(
+        "finish_reason"
+    )
+    if reason == "refusal":
+        return "was refused"
+    if reason == "tool_use" or reply.tool_calls or reply.invalid_tool_calls:
+        return _CALL
+    if reason not in _ENDED:
+        return _CUT if reason in ("max_tokens", "length") else f"was cut by {reason}"
+    if _has_call_as_text(reply.text, [*request.tools, *answer_tools(request)]):
+        return _CALL
+    return None if reply.text.strip() else _EMPTY
+
+
+def _has_call_as_text(text: str, tools: list[Any]) -> bool:
+    markup = MarkupFilter()
+    markup.feed(text, [])
+    names = [
+        tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name
+        for tool in tools
+    ]
+    return markup.has_found_markup or ends_in_call(text, names)
 
 
 def is_summary_request(messages: Sequence[BaseMessage]) -> bool:
@@ -73,18 +171,23 @@ def answer_tool_names(request: ModelRequest[Any]) -> set[str]:
     return {tool["name"] for tool in answer_tools(request)}.union(*marks)
 
 
-def _asking(request: ModelRequest[Any], instructions: str) -> ModelRequest[Any]:
+def _asking(
+    request: ModelRequest[Any], instructions: str, max_tokens: int, *, with_tools: bool
+) -> ModelRequest[Any]:
     """Keep all that shapes the start of the prompt, but do not force a call."""
     answers = answer_tools(request)
     mark = {_MARK: [tool["name"] for tool in answers]}
     config = _config(request)
-    free = "auto" if config else None  # any choice turns off the constructor's JSON mode
+    choice = request.tool_choice if request.tool_choice == "none" else None
+    if config:  # any choice turns off the constructor's JSON mode
+        choice = choice or ("auto" if with_tools else "none")
     return request.override(
         messages=[*request.messages, HumanMessage(instructions, additional_kwargs=mark)],
-        tools=[*request.tools, *answers],
-        tool_choice="none" if request.tool_choice == "none" else free,
+        # Some hosts ignore the choice "none", so the agent's tools are taken away as well.
+        tools=[*request.tools, *answers] if with_tools else [*answers],
+        tool_choice=choice,
         response_format=None,
-        model_settings=_settings(request, config) if config else request.model_settings,
+        model_settings=_settings(request, config, max_tokens),
     )
 
 
@@ -92,9 +195,17 @@ def _config(request: ModelRequest[Any], **arguments: Any) -> CallConfig | None:
     return config_of(first_choice(request.model), arguments | request.model_settings)
 
 
-def _settings(request: ModelRequest[Any], config: CallConfig) -> Json:
+def _settings(request: ModelRequest[Any], config: CallConfig | None, max_tokens: int) -> Json:
     """Lift the settings that are meant for answers, and would cut a summary or make it JSON."""
-    settings = request.model_settings | {"stream": False}
+    settings = dict(request.model_settings)
+    own_limit = getattr(config.settings if config else request.model, "max_tokens", None)
+    if own_limit and own_limit < max_tokens:
+        settings.pop("max_completion_tokens", None)
+        settings["max_tokens"] = max_tokens
+    if config is None:
+        return settings
+    # The model's own correction would tell it to make a call that it wrote as text a real one.
+    settings |= {"stream": False, "max_corrections": 0}
     if config.settings.stop:
         settings.pop("stop_sequences", None)
         settings["stop"] = []
@@ -118,22 +229,3 @@ def _unstreamed() -> Iterator[None]:
         yield
     finally:
         var_child_runnable_config.reset(token)
-
-
-def _usable_text(result: Sequence[BaseMessage]) -> str:
-    reply = result[0] if result else None
-    if not (isinstance(reply, AIMessage) and _is_from_a_model(reply)):
-        raise SummaryError("did not come from the model")
-    if reply.tool_calls or reply.invalid_tool_calls:
-        raise SummaryError("was a tool call")
-    metadata = reply.response_metadata
-    if (reason := metadata.get("stop_reason") or metadata.get("finish_reason")) not in _ENDED:
-        raise SummaryError("was refused" if reason == "refusal" else f"was cut by {reason}")
-    if not reply.text.strip():
-        raise SummaryError("was empty")
-    return reply.text.strip()
-
-
-def _is_from_a_model(reply: AIMessage) -> bool:
-    """Retry middleware that gives up writes a message of its own."""
-    return bool(reply.response_metadata) or str(reply.id).startswith(LC_ID_PREFIX)
