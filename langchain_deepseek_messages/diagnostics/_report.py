@@ -16,14 +16,24 @@ from .._request.fingerprint import MARK_LENGTH, Fingerprint, read_fingerprint
 from .._request.roles import standardize, to_message
 from .._wire.json import Json
 from ..catalog import Catalog
-from ..history._replies import compaction_mark, used_web_tools
+from ..history._replies import (
+    SUMMARY_COST_KEY,
+    compaction_mark,
+    cost_of,
+    is_from_llm_cache,
+    used_web_tools,
+)
 
 _HEADINGS = ("Reply", "Model", "In", "Out", "Cached", "Cost", "Context", "Miss cost", "Cache miss")
 _TEXT_COLUMNS = (1, 8)
+_NOT_IN_TOTAL = (
+    "Not in the total: subagents, model calls made by tools or other middleware, failed calls and "
+    "removed replies. track_spend counts those too."
+)
 # A prompt's last few tokens differ from turn to turn, and the cache works in units of 128.
 _SLACK_TOKENS = 4
 _UNEXPLAINED_SLACK_TOKENS = 256
-NOTHING_OF_OURS = "nothing of ours: the cache had expired, or was not built yet"
+_NOTHING_OF_OURS = "nothing of ours: the cache had expired, or was not built yet"
 _COMPACTED = "compaction shortened the history"
 _MAX_TOOLS_NAMED = 3
 
@@ -48,6 +58,8 @@ class ReplyRow:
     miss_cause: str | None = None
     miss_cost: float | None = None
     """How much more those tokens cost than if they had been cached."""
+    summary_cost: float | None = None
+    """What compaction paid for summaries just before this reply. It is not part of `cost`."""
 
     @property
     def cached_share(self) -> float | None:
@@ -61,6 +73,16 @@ class ThreadReport:
     """A row for each reply. It prints as a table, and shows as one in a notebook."""
 
     rows: tuple[ReplyRow, ...]
+
+    @property
+    def totals(self) -> dict[str, float]:
+        """What the replies and their summaries cost, by currency."""
+        totals: dict[str, float] = {}
+        for row in self.rows:
+            if row.currency:
+                spent = (row.cost or 0) + (row.summary_cost or 0)
+                totals[row.currency] = totals.get(row.currency, 0) + spent
+        return totals
 
     def __iter__(self) -> Iterator[ReplyRow]:
         return iter(self.rows)
@@ -81,11 +103,25 @@ class ThreadReport:
             )
             for cells in table
         )
-        return "\n".join(line.rstrip() for line in lines)
+        return "\n".join([*(line.rstrip() for line in lines), *self._footer()])
 
     def _repr_html_(self) -> str:
         rows = [_html_row("th", _HEADINGS), *(_html_row("td", _cells(row)) for row in self.rows)]
-        return f"<table>{''.join(rows)}</table>"
+        footer = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer())
+        return f"<table>{''.join(rows)}</table>{footer}"
+
+    def _footer(self) -> list[str]:
+        amounts = []
+        for currency, total in self.totals.items():
+            summaries = sum(row.summary_cost or 0 for row in self if row.currency == currency)
+            share = f", of which {summaries:.6f} for summaries" if summaries else ""
+            amounts.append(_money(total, currency) + share)
+        unpriced = sum(row.cost is None for row in self)
+        return [
+            f"Total: {'; '.join(amounts) or 'unknown'}",
+            *([f"Replies with no known cost: {unpriced}"] if unpriced else []),
+            _NOT_IN_TOTAL,
+        ]
 
 
 def _cells(row: ReplyRow) -> tuple[str, ...]:
@@ -122,7 +158,8 @@ def _html_row(tag: str, cells: tuple[str, ...]) -> str:
 def explain_thread(messages: Iterable[Any]) -> ThreadReport:
     """Return one row for each reply: its tokens, its cost, and why it missed the cache.
 
-    Replies of older releases and of other providers get the columns that can be known.
+    Other providers' replies get the columns that can be known. The total covers these replies and
+    the summaries that compaction bought for them, and no other calls.
     """
     thread = [_read_saved(item, position) for position, item in enumerate(messages)]
     starts = _turn_starts(thread)
@@ -156,20 +193,13 @@ def _saved_usage(fields: Json) -> UsageMetadata | None:
         return None
 
 
-def _known_cost(metadata: Json) -> Json:
-    """Return the cost if it has our shape. Other providers use the same key in their own ways."""
-    match metadata.get("cost"):
-        case {"total": int() | float() as total, "currency": str(currency)}:
-            return {"total": total, "currency": currency}
-    return {}
-
-
 def _row(number: int, position: int, reply: AIMessage) -> ReplyRow:
     metadata = reply.response_metadata
     usage: Any = reply.usage_metadata or {}
     fingerprint: Any = read_fingerprint(metadata) or {}
     model = str(metadata.get("model_name") or metadata.get("model") or "") or None
-    cost = _known_cost(metadata)
+    cost = cost_of(reply)
+    summary_cost = cost_of(reply, SUMMARY_COST_KEY)
     window = fingerprint.get("context_window") or Catalog().resolve(model or "?").context_window
     used = _request_tokens(reply)[0] + usage.get("output_tokens", 0)
     return ReplyRow(
@@ -179,14 +209,11 @@ def _row(number: int, position: int, reply: AIMessage) -> ReplyRow:
         input_tokens=usage.get("input_tokens"),
         output_tokens=usage.get("output_tokens"),
         cached_tokens=usage.get("input_token_details", {}).get("cache_read"),
-        cost=0.0 if cost and _is_from_llm_cache(reply) else cost.get("total"),
-        currency=cost.get("currency"),
+        cost=cost.get("total"),
+        summary_cost=summary_cost.get("total"),
+        currency=(cost or summary_cost).get("currency"),
         context_share=used / window if used and window else None,
     )
-
-
-def _is_from_llm_cache(reply: AIMessage) -> bool:
-    return dict(reply.usage_metadata or {}).get("total_cost") == 0
 
 
 def _request_tokens(reply: AIMessage) -> tuple[int, int]:
@@ -199,7 +226,7 @@ def _request_tokens(reply: AIMessage) -> tuple[int, int]:
 
 
 def _with_miss(row: ReplyRow, previous: AIMessage, reply: AIMessage, starts: list[int]) -> ReplyRow:
-    if row.cached_tokens is None or _is_from_llm_cache(reply):
+    if row.cached_tokens is None or is_from_llm_cache(reply):
         return row
     sent, cached = _request_tokens(reply)
     missed = min(_request_tokens(previous)[0], sent) - cached
@@ -209,12 +236,12 @@ def _with_miss(row: ReplyRow, previous: AIMessage, reply: AIMessage, starts: lis
         is_as_sent = starts[now["turns"] : now["turns"] + 1] == [row.message_index]
         compacted = compaction_mark(reply) not in (None, compaction_mark(previous))
         place = partial(_place, starts if is_as_sent else [])
-        found = causes(before, now, place, compacted=compacted)
+        found = _causes(before, now, place, compacted=compacted)
     if missed <= (_SLACK_TOKENS if found else _UNEXPLAINED_SLACK_TOKENS):
         return row
     if not found and (used_web_tools(previous) or used_web_tools(reply)):
         return row
-    fallback = NOTHING_OF_OURS if before and now else "unknown: a reply has no fingerprint"
+    fallback = _NOTHING_OF_OURS if before and now else "unknown: a reply has no fingerprint"
     price = now.get("miss_price") if now else None
     return replace(
         row,
@@ -245,7 +272,7 @@ def _place(starts: list[int], first: int, last: int) -> str:
     return f"at messages[{begin}]" if end <= begin else f"in messages[{begin}] to messages[{end}]"
 
 
-def causes(
+def _causes(
     before: Fingerprint, now: Fingerprint, place: Callable[[int, int], str], *, compacted: bool
 ) -> list[str]:
     """Return what changed. `place` names a range of the later request's turns."""

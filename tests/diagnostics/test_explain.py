@@ -106,7 +106,7 @@ def test_other_replies_get_what_can_be_known_and_their_text_is_escaped():
     )
     assert [row.cached_share for row in report] == [None, 0.5, 0]
     assert report[2].miss_cause.startswith("unknown")
-    assert (len(str(report).splitlines()), "\x1b" in str(report)) == (4, False)
+    assert (len(str(report).splitlines()), "\x1b" in str(report)) == (4 + 3, False)
     assert "<b>" not in report._repr_html_()
     assert report._repr_html_().count("<tr>") == 4
 
@@ -124,4 +124,20 @@ def test_a_cost_or_usage_of_another_shape_is_unknown(cost):
     reply = {"role": "ai", "response_metadata": {"cost": cost}, "usage_metadata": {"tokens": 1}}
     report = explain_thread([reply])
     assert (report[0].cost, report[0].input_tokens) == (None, None)
-    assert len(str(report).splitlines()) == 2
+    assert len(str(report).splitlines()) == 2 + 3
+
+
+def test_the_report_has_a_total_for_each_currency_and_says_what_is_not_in_it():
+    def reply(total, currency, **more):
+        cost = {"total": total, "currency": currency}
+        return AIMessage("Hi", response_metadata={"cost": cost, **more})
+
+    summary = {"total": 0.25, "currency": "USD"}
+    report = explain_thread(
+        [reply(1, "USD"), reply(2, "CNY"), reply(0.5, "USD", compaction_cost=summary), ("ai", "Hi")]
+    )
+    assert report.totals == {"USD": 1.75, "CNY": 2}
+    total, unknown, left_out = str(report).splitlines()[-3:]
+    assert total == "Total: 1.750000 USD, of which 0.250000 for summaries; 2.000000 CNY"
+    assert (unknown, "subagents" in left_out) == ("Replies with no known cost: 1", True)
+    assert all(line in report._repr_html_() for line in (total, left_out))

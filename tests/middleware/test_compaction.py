@@ -386,10 +386,13 @@ def test_the_summary_is_never_streamed(route):
 
 
 def test_the_summary_is_billed_and_explained():
-    reader = Reader()
+    reader = Reader(summary=["Let me read on.", None])
     with track_spend() as spend:
         messages = reader.ask("Go", 8)["messages"]
-    assert spend.by_model["deepseek-flash"].requests == 9 + 1
+    assert spend.by_model["deepseek-flash"].requests == 9 + 2
+    report = explain_thread(messages)
+    assert report.totals == {"USD": pytest.approx(spend.total)}
+    assert [bool(row.summary_cost) for row in report] == [bool(row.miss_cause) for row in report]
     causes = [row.miss_cause for row in explain_thread(messages).rows if row.miss_cause]
     assert causes == ["compaction shortened the history"]
 
