@@ -17,6 +17,7 @@ from ._rounds import (
     Round,
     cuts_to_fit,
     flatten,
+    has_user_request,
     is_request,
     said_by_user,
     split_rounds,
@@ -85,7 +86,7 @@ class _Window:
         if self._used <= self._room:
             return
         while self._rounds and (
-            is_request(self._rounds[0][0])
+            self._is_request(self._rounds[0][0])
             or (len(self._rounds) > 1 and self._used > self._room / 2)
         ):
             self._drop_oldest()
@@ -93,6 +94,10 @@ class _Window:
     def messages(self) -> list[BaseMessage]:
         kept = flatten(round for round, _ in self._rounds)
         return self._carried + (kept if self._used <= self._room else self._cut_to_fit(kept))
+
+    def _is_request(self, round: Round) -> bool:
+        """A human message that middleware added must not take the place of the user's request."""
+        return is_request(round) and (has_user_request(round) or not said_by_user(self._carried))
 
     def _cut_to_fit(self, newest: Round) -> Round:
         cut = with_cuts(newest, cuts_to_fit(newest, self._room, self._count))
@@ -111,7 +116,9 @@ class _Window:
     def _drop_oldest(self) -> None:
         round, size = self._rounds.popleft()
         self._used -= size
-        request = self._newest_that_fit(said_by_user(round)) or said_by_user(self._carried)
+        request = said_by_user(self._carried)
+        if has_user_request(round) or not request:
+            request = self._newest_that_fit(said_by_user(round))
         carried = request + updates_in_force(self._carried + round, appends=self._appends)
         if carried != self._carried:
             self._carried, self._room = carried, self._tokens - self._count(carried)

@@ -146,3 +146,14 @@ def test_the_work_is_linear():
 
     trim_in_steps(chat(500), max_tokens=5000, token_counter=counter)
     assert sum(counted) <= 2 * 1000
+
+
+@pytest.mark.parametrize("replies", [0, 1, 30])
+def test_a_message_that_middleware_added_does_not_displace_the_request(replies):
+    def rounds(numbers):
+        return [m for n in numbers for m in (calling(str(n)), result(str(n), "word " * 50))]
+
+    feedback = HumanMessage("Try harder.", additional_kwargs={"lc_source": "rubric_grader"})
+    history = [HumanMessage("TASK"), *rounds(range(50, 60)), feedback, *rounds(range(replies))]
+    kept = trim(history)
+    assert (kept[0].text, kept[-1]) == ("TASK", history[-1])
