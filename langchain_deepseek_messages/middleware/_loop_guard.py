@@ -27,7 +27,7 @@ _NOTE = (
 )
 _STOPPED = (
     "The run was stopped, because the same tool calls ({tools}) gave the same results {times} "
-    "times in a row."
+    "times in a row. If a tool was rightly polling, raise `repeats` in LoopGuardMiddleware."
 )
 
 _Step = list[tuple[str, str, Any]]  # each call's name and arguments, with its result

@@ -51,6 +51,7 @@ def test_a_loop_is_told_and_then_ended(replies, length, is_async):
     assert [TOLD in each.prompt for each in requests] == [False] * 3 * length + [True] * 3 * length
     assert all(later.prompt.startswith(earlier.prompt) for earlier, later in pairwise(requests))
     assert "get_weather) gave the same results 6 times" in messages[-1].text
+    assert "raise `repeats`" in messages[-1].text
     assert messages[-1].additional_kwargs == {"stopped_by": "LoopGuardMiddleware"}
     assert not any(TOLD in message.text for message in messages[:-1])
 
