@@ -28,9 +28,12 @@ from typing_extensions import TypedDict
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow
 from .._request.content import blocks_of
+from .._request.fingerprint import read_fingerprint
 from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
 from .._request.tools import Tools, is_deferred, normalize_tools
+from .._support.warn import warn
 from .._wire.blocks import text_block
+from ..errors import SettingsWarning
 from ..history._updates import superseding
 from ._base import (
     InvokeModel,
@@ -45,6 +48,10 @@ from ._base import (
 from ._compaction.summary import answer_tool_names, is_summary_request
 
 _STATE_KEY = "deepseek_prompt_cache"
+_BYPASSED = (
+    "PromptCacheMiddleware did nothing, because later middleware swapped the model. List it after "
+    "that middleware."
+)
 _FREE_CHARACTERS = 4096  # of prompts: too few to be worth a cache miss
 
 
@@ -93,8 +100,8 @@ class PromptCacheMiddleware(ModelCallMiddleware):
     """Keeps DeepSeek's prompt cache warm when other middleware changes the prompt or adds tools.
 
     The first prompt and tools stay as they were, and each change goes out as an update inside
-    the history. It acts after all other middleware, wherever it is listed. With another model, or
-    at an endpoint without in-history updates, it changes nothing.
+    the history. List it after any middleware that swaps the model. With another provider's model,
+    or at an endpoint without in-history updates, it changes nothing.
     """
 
     state_schema = _PromptCacheState
@@ -107,9 +114,10 @@ class PromptCacheMiddleware(ModelCallMiddleware):
             return (yield from send(request))
         planner = _Planner(request)
         response = yield from send(intercept(request, planner.call))
-        ledger = next(
-            filter(None, (planner.ledgers.get(each.id) for each in response.result)), None
-        )
+        reply = response.result[0] if response.result else AIMessage("")
+        if not planner.was_called and read_fingerprint(reply.response_metadata):
+            warn(_BYPASSED, SettingsWarning)
+        ledger = planner.ledgers.get(reply.id)
         if ledger is None or ledger == request.state.get(_STATE_KEY):
             return response
         return ExtendedModelResponse(response, Command(update={_STATE_KEY: ledger}))
@@ -135,6 +143,7 @@ class _Planner:
     def __init__(self, request: ModelRequest[Any]) -> None:
         self._stored = request.state.get(_STATE_KEY)
         self._answer_tools = answer_tool_names(request)
+        self.was_called = False
         self.ledgers: dict[str | None, Ledger] = {}
         """What to store, by the id of each reply. Other middleware may ask for several."""
 
@@ -145,6 +154,7 @@ class _Planner:
         system: SystemMessage | None,
         history: list[BaseMessage],
     ) -> Flow[AIMessage]:
+        self.was_called = True
         plan = self._plan(self._stored, model, system, history)
         if plan is None:
             return (yield from invoke(model, with_prompt(system, history)))

@@ -21,7 +21,7 @@ from langchain_core.messages import SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import cache
-from langchain_deepseek_messages import register_provider
+from langchain_deepseek_messages import errors, register_provider
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 from langchain_deepseek_messages.testing import Emulator, Status
 from tests.support import KEY, THREAD, get_time, get_weather
@@ -285,7 +285,8 @@ def test_a_model_that_later_middleware_swaps_in_gets_the_plain_request():
         is_last = len(request.messages) == 5
         return handler(request.override(model=other.chat_model()) if is_last else request)
 
-    three_turns(create_agent, [counting, PromptCacheMiddleware(), swapping], system_prompt="A.")
+    with pytest.warns(errors.SettingsWarning, match="List it after"):
+        three_turns(create_agent, [counting, PromptCacheMiddleware(), swapping], system_prompt="A.")
     assert other.requests[0].body["system"] == "A. There are 5 messages."
 
 
