@@ -10,7 +10,9 @@ import random
 import warnings
 from functools import partial
 from itertools import count
+from unittest.mock import patch
 
+from deepagents import HarnessProfile, create_deep_agent, register_harness_profile
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     ClearToolUsesEdit,
@@ -25,6 +27,7 @@ from langchain_core._api import LangChainBetaWarning
 from langchain_core.messages import HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.tools import StructuredTool
+from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_deepseek_messages.errors import SettingsWarning
 from langchain_deepseek_messages.history import trim_in_steps
@@ -32,6 +35,7 @@ from langchain_deepseek_messages.middleware import (
     CompactionMiddleware,
     LoopGuardMiddleware,
     PromptCacheMiddleware,
+    register_deepagents_profile,
 )
 from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Stall
@@ -75,6 +79,65 @@ def agent(turns, middleware=lambda model: [], step=1):
     reader = create_agent(model, [read], system_prompt=PROMPT, middleware=middleware(model))
     state = reader.invoke({"messages": TASK})
     return "task lost" if any("too long to summarize" in m.text for m in state["messages"]) else ""
+
+
+def as_node(middleware, turns=40):
+    """Read a page for each request, as a node of a graph that keeps only the messages."""
+    numbers = count()
+
+    def respond(request):
+        number = next(numbers)
+        if "replaced by a summary" in request.prompt[-1000:]:
+            return text(f"Summary {number}", 1500)
+        last = request.body["messages"][-1]["content"][-1]
+        if last["type"] == "tool_result":
+            return Reply("Done.", thinking=text(f"Turn {number}", 300))
+        page = int(last["text"].split()[-1])
+        return Reply(thinking=text(f"Turn {number}", 300), calls=[Call("read", {"page": page})])
+
+    reader = create_agent(model_on(respond), [read], system_prompt=PROMPT, middleware=middleware)
+    graph = StateGraph(MessagesState).add_node("reader", reader).add_edge(START, "reader").compile()
+    messages = []
+    for turn in range(turns):
+        messages = graph.invoke({"messages": [*messages, f"Read page {turn}"]})["messages"]
+
+
+def deep_agent(middleware=(), trigger=None, turns=80):
+    """Give a third of the handbook to each of three subagents, of which the last is declared."""
+    kinds = ["general-purpose", "general-purpose", "reader"]
+    numbers, pages = count(), count()
+
+    def respond(request):
+        number = next(numbers)
+        if "replaced by a summary" in request.prompt[-1000:]:
+            return text(f"Summary {number}", 1500)
+        if "task" not in request.tool_names:
+            page = next(pages)
+            calls = [Call("read", {"page": page})] if (page + 1) % turns else []
+        elif kinds:
+            calls = [Call("task", {"description": TASK, "subagent_type": kinds.pop(0)})]
+        else:
+            calls = []
+        return Reply("" if calls else "Done.", thinking=text(f"Turn {number}", 300), calls=calls)
+
+    reader = {"name": "reader", "description": "Reads.", "system_prompt": PROMPT}
+    with own_profiles():
+        if trigger:
+            register_deepagents_profile(trigger=trigger)
+        deep = create_deep_agent(
+            model_on(respond),
+            [read],
+            system_prompt=PROMPT,
+            subagents=[reader],
+            middleware=middleware,
+        )
+    deep.invoke({"messages": TASK})
+
+
+def own_profiles():
+    """Undo, at the end of a block, what it registered. deepagents has no public way to."""
+    register_harness_profile("none", HarnessProfile())  # loads the built-in ones, which must stay
+    return patch.dict("deepagents.profiles.harness.harness_profiles._HARNESS_PROFILES")
 
 
 def summarization(**options):
@@ -174,6 +237,17 @@ WORK = {
         ),
         "trim_in_steps": partial(agent, 80, trimmed(trimmers(50_000)[1])),
         "CompactionMiddleware": partial(agent, 80, ours(CompactionMiddleware(50_000))),
+    },
+    "40 requests to an agent that is a node of another graph": {
+        "no summaries": partial(as_node, []),
+        "CompactionMiddleware at 30k": partial(as_node, [CompactionMiddleware(30_000)]),
+    },
+    "A deep agent with three subagents of 80 turns": {
+        "as it is": deep_agent,
+        "CompactionMiddleware at 50k in its list": partial(
+            deep_agent, [CompactionMiddleware(50_000)]
+        ),
+        "register_deepagents_profile at 50k": partial(deep_agent, trigger=50_000),
     },
     "100-turn chat in a 16k window": {
         "no trimming": chat,

@@ -6,6 +6,7 @@ except ImportError as error:
     raise ImportError("Install langchain-deepseek-messages with its `agents` extra.") from error
 
 from ._compaction import CompactionMiddleware
+from ._deepagents import register_deepagents_profile
 from ._loop_guard import LoopGuardMiddleware
 from ._moderation import ModerationRecoveryMiddleware
 from ._prompt_cache import PromptCacheMiddleware
@@ -15,4 +16,5 @@ __all__ = [
     "LoopGuardMiddleware",
     "ModerationRecoveryMiddleware",
     "PromptCacheMiddleware",
+    "register_deepagents_profile",
 ]

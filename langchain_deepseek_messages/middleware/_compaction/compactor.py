@@ -132,7 +132,7 @@ class Compactor:
         output = max(context // 4, _MIN_OUTPUT)
         if config:
             output = config.settings.max_tokens or min(config.max_tokens, output)
-        most = self._profile.get("max_output_tokens") or _SUMMARY_OUTPUT
+        most = self._profile.get("max_output_tokens") or _MIN_OUTPUT
         summary_output = min(_SUMMARY_OUTPUT, most, context // 6)
         usable = max(context - output, context // 8)
         room = min(usable, context - summary_output) * 9 // 10
