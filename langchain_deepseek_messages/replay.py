@@ -20,13 +20,13 @@ class ReplayBlock(TypedDict):
 
     kind: BlockKind
     length: NotRequired[int]
-    """For thinking and text: how many code points of the message's belong to this block."""
+    """For thinking and text: how many code points of the reasoning or text are this block's."""
     id: NotRequired[str]
     """For calls: their id. For a server tool's result: the id of its call."""
     signature: NotRequired[str]
     """For thinking: the signature, if the service sent one. It may be empty."""
     abandoned: NotRequired[bool]
-    """It is not sent back: thinking whose request broke off, or a call that was corrected."""
+    """True for a block that is not sent back: interrupted thinking, or a corrected call."""
 
 
 class ReplayEnvelope(TypedDict):
@@ -39,7 +39,7 @@ class ReplayEnvelope(TypedDict):
     refused: NotRequired[bool]
     """Moderation refused the reply, so it is not sent back."""
     reasoning_window: NotRequired[int]
-    """If the request shed old reasoning: how many of the latest turns kept theirs."""
+    """If old reasoning was left out of the request: how many of the latest turns kept theirs."""
 
 
 class UnusableEnvelopeError(ValueError):

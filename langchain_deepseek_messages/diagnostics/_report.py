@@ -174,7 +174,7 @@ def explain_thread(messages: Iterable[Any]) -> ThreadReport:
 
 
 def _read_saved(item: Any, position: int) -> BaseMessage:
-    """Read a message with its usage, which a request has no need to keep."""
+    """Read a message in any saved form. Unlike `to_message`, this keeps its usage."""
     match item:
         case {"type": str(), "data": {"content": _} as fields}:  # from `messages_to_dict`
             item = {"type": item["type"], **fields}
@@ -264,7 +264,7 @@ def _turn_starts(thread: Sequence[BaseMessage]) -> list[int]:
 
 
 def _place(starts: list[int], first: int, last: int) -> str:
-    """Name turns by their messages, unless the request held other messages than the thread."""
+    """Name a range of turns by its places in `messages`, or by number if those are unknown."""
     if not starts:
         which = f"turn {first + 1}" if first == last else f"turns {first + 1} to {last + 1}"
         return f"in {which} of the request"

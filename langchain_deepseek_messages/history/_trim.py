@@ -68,14 +68,14 @@ def _read(given: Any) -> list[BaseMessage]:
 
 
 class _Window:
-    """Replays the history round by round, so that a longer one passes through the same starts."""
+    """Takes the history round by round, so that every turn drops rounds at the same places."""
 
     def __init__(self, tokens: int, count: Counter, *, appends: bool) -> None:
         self._tokens = tokens
         self._count = count
         self._appends = appends
-        self._carried: list[BaseMessage] = []  # of dropped rounds: the last request, and updates
-        self._room = tokens  # what those leave
+        self._carried: list[BaseMessage] = []  # kept from dropped rounds: request and updates
+        self._room = tokens  # the tokens that are left beside those
         self._rounds: deque[tuple[Round, int]] = deque()
         self._used = 0
 
@@ -109,7 +109,7 @@ class _Window:
         return cut
 
     def _newest_that_fit(self, request: Round) -> Round:
-        """A message that was too large got no reply, and must not fail the next one as well."""
+        """Drop an earlier message that was too large to answer, or it would fail this turn too."""
         sizes = accumulate(self._count([message]) for message in reversed(request))
         return request[-max(1, sum(size <= self._tokens for size in sizes)) :]
 
@@ -121,4 +121,5 @@ class _Window:
             request = self._newest_that_fit(said_by_user(round))
         carried = request + updates_in_force(self._carried + round, appends=self._appends)
         if carried != self._carried:
-            self._carried, self._room = carried, self._tokens - self._count(carried)
+            self._carried = carried
+            self._room = self._tokens - self._count(carried)

@@ -1,4 +1,4 @@
-"""System updates: how ours are worded, and which ones outlive the rounds that held them."""
+"""Later system messages: how we word one, and which still apply once their rounds are gone."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -31,7 +31,8 @@ def updates_in_force(messages: Iterable[BaseMessage], *, appends: bool) -> list[
             replaces = mode == "replace" or (mode is None and may_replace)
             if replaces and system_text(message.content, 0):
                 tool_changes += filter(None, map(_without_text, in_force))
-                in_force, may_replace = [], False
+                in_force = []
+                may_replace = False
             in_force.append(message)
     return tool_changes + in_force
 

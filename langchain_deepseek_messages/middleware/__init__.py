@@ -1,4 +1,10 @@
-"""Agent middleware. Needs the `agents` extra."""
+"""Middleware for `create_agent` and deep agents. It needs the `agents` extra.
+
+Each class wraps the agent's call of the model, and rewrites the request on its way there. Only
+moderation recovery edits the thread's own messages. List them after other middleware, in the order
+`CompactionMiddleware`, `LoopGuardMiddleware`, `ModerationRecoveryMiddleware`,
+`PromptCacheMiddleware`. Only `ModelRetryMiddleware` goes after them.
+"""
 
 try:
     import langchain.agents as _  # noqa: F401

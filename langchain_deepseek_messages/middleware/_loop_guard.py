@@ -84,7 +84,7 @@ class LoopGuardMiddleware(ModelCallMiddleware):
 
 
 def _loops(messages: Sequence[BaseMessage], at_least: int) -> Iterator[_Loop]:
-    """Yield a loop each time that it has come round once more."""
+    """Yield a loop at each repetition, from repetition number `at_least` on."""
     recent: deque[_Step] = deque(maxlen=_LONGEST_CYCLE)  # newest first
     streaks: list[int] = []  # for each length of cycle, the steps in a row that have repeated
     for round in split_rounds(messages)[1]:
@@ -122,8 +122,9 @@ def _step(round: Round) -> _Step:
 
 
 def _without_ids(result: ToolMessage) -> str:
-    """Mask what differs in every result. deepagents saves a large one under its call's id."""
-    text, call_id = _BLOCK_ID.sub("", str(result.content)), result.tool_call_id
+    """Remove the ids that make equal results differ, such as the call's id in a file name."""
+    text = _BLOCK_ID.sub("", str(result.content))
+    call_id = result.tool_call_id
     if len(call_id) >= _MIN_CALL_ID:
         for spelling in call_id, re.sub(r"[./]", "_", call_id), call_id[:_QUOTED_CALL_ID]:
             text = text.replace(spelling, "")

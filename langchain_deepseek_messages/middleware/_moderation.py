@@ -50,11 +50,12 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
 
     @cached_property
     def _refused(self) -> LruCache[bool]:
-        """Carries a refused request to the next run, since a run that raises writes no state."""
+        """Refused requests. They are kept in memory, since a run that raises writes no state."""
         return LruCache(10_000, seconds=86_400)
 
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
-        update, messages = {}, state["messages"]
+        update = {}
+        messages = state["messages"]
         if any(message.id is None for message in _unreviewed(messages)):
             # A deep agent gives a string no id, and only a message with one can be replaced.
             messages = add_messages([], [message.model_copy() for message in messages])
@@ -90,7 +91,7 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
                 return _storing(notes, request, response)
 
     def _is_known_refused(self, request: ModelRequest[Any], failed: list[AnyMessage]) -> bool:
-        """Say whether this request only adds to one that was refused, so it need not be sent."""
+        """Return True if this request only extends one that was refused, so it would fail too."""
         if not failed:
             return False
         end = request.messages.index(failed[-1]) + 1
@@ -125,7 +126,7 @@ def _attempts(request: ModelRequest[Any], failed: list[AnyMessage]) -> list[list
         attempts += [[*results, message] for message in reversed(failed)]
     if failed:
         attempts.append([*results, *failed])
-    # The last reply has not been reviewed as input either. New input alone is the likelier cause.
+    # The last reply has not yet passed review as input. It is the least likely cause, so is last.
     reply = request.messages[start - 1] if start else None
     if attempts and reply and reply.id and reply.content != _WITHHELD_MESSAGE:
         attempts.append([reply, *results])
@@ -135,7 +136,7 @@ def _attempts(request: ModelRequest[Any], failed: list[AnyMessage]) -> list[list
 
 
 def _key(request: ModelRequest[Any], messages: Sequence[AnyMessage]) -> Hashable:
-    """Cover the whole request: once any of it has changed, the refusal proves nothing."""
+    """Identify the whole request, since a change to any part of it might get it accepted."""
     said = [(message.id, str(message.content)) for message in messages]
     return hash((request.system_prompt, str(request.tools), *said))
 

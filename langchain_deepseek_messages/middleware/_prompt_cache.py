@@ -52,7 +52,7 @@ _BYPASSED = (
     "PromptCacheMiddleware did nothing, because later middleware swapped the model. List it after "
     "that middleware."
 )
-_FREE_CHARACTERS = 4096  # of prompts: too few to be worth a cache miss
+_FREE_CHARACTERS = 4096  # old prompts this short are kept, since a cache miss would cost more
 
 
 class Entry(TypedDict):
@@ -72,6 +72,8 @@ class Ledger(TypedDict):
 
 @dataclass(frozen=True)
 class CachePlan:
+    """The request to send in place of the agent's own, and the ledger that explains it."""
+
     system: SystemMessage | None
     messages: list[Any]
     tools: list[Any]
@@ -79,6 +81,7 @@ class CachePlan:
     entries: list[Entry]
     """The last one has no `reply_id` yet if this request is the first to see it."""
     prompt_budget: int
+    """How many characters of prompts the ledger may hold."""
 
     @property
     def has_superseded_prompts(self) -> bool:
@@ -211,13 +214,15 @@ def plan_request(
         entries = []
     change = None if is_replay and entries else _change(entries, prompt, tools)
     baseline, *updates = [*entries, change] if change else entries
-    # A miss costs the history once. Superseded prompts cost room, in every request and checkpoint.
+    # A miss pays for the history once, but old prompts take room in every request and checkpoint.
+    # So they are dropped once they are larger than the history.
     budget = max(_FREE_CHARACTERS, sum(map(_characters, messages)))
     has_new_prompt = any(entry["prompt"] is not None for entry in updates)
     is_too_heavy = has_new_prompt and change and _prompt_characters([baseline, *updates]) > budget
     has_no_turn_to_follow = change and (not messages or isinstance(messages[-1], AIMessage))
     if is_too_heavy or has_no_turn_to_follow or not _fit_in_history(updates, messages, config):
-        baseline, updates = {"reply_id": "", "prompt": prompt, "tools": list(tools)}, []
+        baseline = {"reply_id": "", "prompt": prompt, "tools": list(tools)}
+        updates = []
     return CachePlan(
         SystemMessage(baseline["prompt"]) if baseline["prompt"] else None,
         _with_updates(messages, updates),
@@ -229,7 +234,7 @@ def plan_request(
 
 
 def _still_apply(entries: list[Entry], present: set[str | None], tools: Mapping[str, Any]) -> bool:
-    """Say whether summarization has kept the entries' replies, and none of their tools is gone."""
+    """Return True if the thread still has the entries' replies, and the agent their tools."""
     return all(
         entry["reply_id"] in present and all(name in tools for name in entry["tools"])
         for entry in entries
@@ -262,11 +267,11 @@ def _change(entries: list[Entry], prompt: str, tools: Mapping[str, Any]) -> Entr
 def _fit_in_history(
     updates: list[Entry], messages: Sequence[BaseMessage], config: CallConfig
 ) -> bool:
-    """Say whether the route takes these updates, and they would mean the same there."""
+    """Return True if the endpoint takes these updates, and they would keep their meaning."""
     if not config.tools_in_history and any(entry["tools"] for entry in updates):
         return False
     prompts = [entry["prompt"] for entry in updates if entry["prompt"] is not None]
-    # A snapshot cannot be empty, and it would supersede the thread's own updates.
+    # An update cannot be empty, and it would supersede the thread's own later system messages.
     later = messages[len(_opening(messages)) :]
     has_own = any(isinstance(message, SystemMessage) and message.text for message in later)
     return not prompts or (config.system_in_history and all(prompts) and not has_own)
