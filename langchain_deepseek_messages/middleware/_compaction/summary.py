@@ -104,14 +104,11 @@ class Summarizer:
             return AIMessage("")
         except ModelError as error:
             raise SummaryError(f"failed with {type(error).__name__}") from error
-        match result:
-            # Retry middleware that gives up writes a message of its own, which has neither.
-            case [AIMessage() as reply, *_] if reply.response_metadata or str(reply.id).startswith(
-                LC_ID_PREFIX
-            ):
-                self.replies.append(reply)
-                return reply
-        raise SummaryError("did not come from the model")
+        reply = result[0] if result else None
+        if not (isinstance(reply, AIMessage) and _is_from_a_model(reply)):
+            raise SummaryError("did not come from the model")
+        self.replies.append(reply)
+        return reply
 
     def _size_problem(self, reply: AIMessage, replaced_tokens: int) -> str | None:
         tokens = self.count_tokens(reply.text)
@@ -120,10 +117,14 @@ class Summarizer:
         return _SHORT if tokens < min(_SHORT_TOKENS, replaced_tokens * _SHORT_SHARE) else None
 
 
+def _is_from_a_model(reply: AIMessage) -> bool:
+    """Retry middleware that gives up writes a message of its own."""
+    return bool(reply.response_metadata) or str(reply.id).startswith(LC_ID_PREFIX)
+
+
 def _problem(reply: AIMessage, request: ModelRequest[Any]) -> str | None:
-    reason = reply.response_metadata.get("stop_reason") or reply.response_metadata.get(
-        "finish_reason"
-    )
+    metadata = reply.response_metadata
+    reason = metadata.get("stop_reason") or metadata.get("finish_reason")
     if reason == "refusal":
         return "was refused"
     if reason == "tool_use" or reply.tool_calls or reply.invalid_tool_calls:
@@ -138,10 +139,8 @@ def _problem(reply: AIMessage, request: ModelRequest[Any]) -> str | None:
 def _has_call_as_text(text: str, tools: list[Any]) -> bool:
     markup = MarkupFilter()
     markup.feed(text, [])
-    names = [
-        tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name
-        for tool in tools
-    ]
+    specs = (tool.get("function", tool) if isinstance(tool, dict) else vars(tool) for tool in tools)
+    names = [spec.get("name") for spec in specs]
     return markup.has_found_markup or ends_in_call(text, names)
 
 
