@@ -2,7 +2,9 @@
 
 import json
 import pickle
+import re
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from langchain.agents.middleware import wrap_model_call
@@ -233,3 +235,18 @@ def test_a_middleware_that_was_pickled_without_announce_works():
     reader = Reader([pickle.loads(pickled)])
     reader.ask("Go", 6)
     assert "SUMMARY 1" in reader.requests[-1].prompt
+
+
+def test_the_manuals_recipe_keeps_a_checkpoint_small_and_changes_no_request():
+    page = Path(__file__).parents[2] / "docs/long-threads.md"
+    names = {"state": {"messages": []}}
+    snippets = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    exec(next(each for each in snippets if "def removals" in each), names)
+    whole, pruned = Reader(), Reader()
+    for _ in range(14):
+        whole.ask("Go on", 1)
+        messages = pruned.ask("Go on", 1)["messages"]
+        if removals := names["removals"](messages):
+            pruned.agent.update_state(THREAD, {"messages": removals})
+    assert (answers(pruned), len(pruned.summaries)) == (answers(whole), 2)
+    assert len(messages) < 30
