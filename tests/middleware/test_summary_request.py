@@ -180,3 +180,9 @@ def test_a_ui_can_be_told_that_a_summary_is_being_written(announce, reply, compa
         {"type": "compaction", "status": "end", "compacted": compacted},
     ]
     assert events == (expected if announce else [])
+
+
+def test_a_reply_with_no_content_at_all_is_asked_for_again_too():
+    reader = Reader(summary=[Reply(""), None], settings={"max_retries": 0, "thinking": False})
+    reader.ask("Go", 6)
+    assert "SUMMARY 2" in reader.requests[-1].prompt
