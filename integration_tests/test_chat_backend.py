@@ -82,7 +82,11 @@ async def test_concurrent_tenants_have_their_own_key_user_id_and_thread(start):
 
 async def test_a_summary_is_the_tenants_too_and_is_not_shown(start):
     small = {"deepseek-flash": {"context_window": 16_000}}
-    backend, requests = start(lambda request: "Noted.", models=small)
+
+    def respond(request):
+        return "All was well. " * 30 if "by a summary" in request.prompt[-700:] else "Noted."
+
+    backend, requests = start(respond, models=small)
     pages = [f"Page {page}. " + "All is well. " * 300 for page in range(12)]
     with track_spend() as spend:
         screens = [await ask(backend, page) for page in pages]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.bill import own_profiles
 from integration_tests.support import by_rule
 from langchain_deepseek_messages import errors
 from langchain_deepseek_messages._config import call_config
@@ -19,6 +20,7 @@ TESTED_APART = ("backend", "batch", "chat_backend")
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in TESTED_APART]
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
+    "deep_agent": r"(?s)gate shut.*Total: 0\.00[1-9].*subagents.*read 24 pages: \$0\.0[1-9]",
     "long_agent": r"(?s)gate shut.*missed the cache: .*compaction.* [7-9]\d% cached, \$0\.0+[1-9]",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",
@@ -26,6 +28,13 @@ PRINTED = {
     "tool_addition": r"(?s)Called: get_time.*Cached in the second: [1-9]\d\d",
     "web_search": r"Source: https://example.com/west-lake",
 }
+
+
+@pytest.fixture(autouse=True)
+def _own_profiles():
+    """The guide to deep agents and its example register a profile for the whole process."""
+    with own_profiles():
+        yield
 
 
 def snippets(page):
