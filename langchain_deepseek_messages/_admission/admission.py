@@ -159,7 +159,7 @@ class Admission:
     def _pause(self, seconds: float) -> Flow[None]:
         self.ticket.move_to(State.READY)
         self._descriptors.leave(self.ticket)
-        self._paused_until = self.ticket.since + seconds
+        self._paused_until = max(self._paused_until, self.ticket.since + seconds)
         yield from Pause(seconds)
 
     # After a failure

@@ -109,14 +109,15 @@ def is_deadlocked(queue: Resource) -> bool:
 
 def call_past_unread_streams(queue: Resource, waiting: list[Ticket]) -> Ticket | None:
     """Return a call to let through, if no holder has been read for so long that none may be."""
-    idle = [holder for holder in _holders_behind(queue) if not _awaited_by(holder)]
+    holders = list(_holders_behind(queue))
+    idle = [holder for holder in holders if not _awaited_by(holder)]
     if not idle or any(each.state not in (State.ADMITTED, State.WITH_READER) for each in idle):
         return None
     now = time.monotonic()
     unread_seconds = now - max(each.since for each in idle)
 
     # A hidden reader's call can only have been made since its stream was last read.
-    hidden = [stream for stream in idle if has_hidden_reader(stream)]
+    hidden = list(filter(has_hidden_reader, holders))
     read_at = min((stream.since for stream in hidden), default=now)
     later = (each for each in waiting if each.issued_at >= read_at)
     call = min(later, key=lambda each: each.order, default=None)
