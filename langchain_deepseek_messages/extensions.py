@@ -39,7 +39,7 @@ class ExtendedBody:
 
     def __init__(self, content: bytes) -> None:
         self.content = content
-        self._unaccepted: list[Callable[[], object]] = []
+        self._unaccepted: tuple[Callable[[], object], ...] = ()
 
     def extend(self, extensions: Sequence[RequestExtension]) -> Flow[None]:
         if not extensions:
@@ -53,13 +53,13 @@ class ExtendedBody:
                     raise _failure(extension, f"sets {name!r}, which is already taken")
             added |= contribution.fields
             if contribution.accept:
-                self._unaccepted.append(contribution.accept)
+                self._unaccepted += (contribution.accept,)
         if added:
             self.content = self.content[:-1] + b"," + _serialize(added)[1:]
 
     def accept(self) -> Flow[None]:
         """Run the callbacks. A retry of a request that was accepted does not run them again."""
-        callbacks, self._unaccepted = self._unaccepted, []
+        callbacks, self._unaccepted = self._unaccepted, ()
         failures = []
         for callback in callbacks:  # all were delivered, so all are told, even if one fails
             try:

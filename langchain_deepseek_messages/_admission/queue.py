@@ -51,6 +51,7 @@ class Queue(Resource):
         self._enqueue(ticket, held_up)
         while not (yield from WaitFor(signal, _TIMER_CHECK_SECONDS)):
             scheduler.ensure_running()
+        ticket.signal = None
         ticket.move_to(State.READY)
         if ticket.refusal:
             raise ticket.refusal

@@ -8,7 +8,7 @@ from .._account.account import accounts
 from .._account.api import Api
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow, Invoke
-from .._http.endpoint import API_KEY_VARIABLE, Endpoint
+from .._http.endpoint import API_KEY_VARIABLE
 from ..attachments._files import FilesApi
 from ..errors import DeepSeekError, InvalidRequestError, MissingCredentialError
 
@@ -19,7 +19,7 @@ def connect(config: CallConfig) -> Flow[Api]:
     token = yield from _value_of(settings.auth_token, "the key", MissingCredentialError)
     if settings.api_key is None and settings.auth_token is None:
         key = os.environ.get(API_KEY_VARIABLE)
-    endpoint = Endpoint.create(config.root, key, token, settings.default_headers or {})
+    endpoint = config.endpoint(key, token)
     return Api(endpoint, accounts.of(endpoint), settings.timeout, settings.max_retries)
 
 

@@ -29,5 +29,9 @@ def run(call: Call, first: Request) -> Flow[None]:
     request: Request | None = first
     while request and len(log) < MAX_REQUESTS + call.config.settings.max_corrections:
         log.append((yield from send(call, request, log)))
-        request = next(filter(None, (remedy(call, log) for remedy in _REMEDIES)), None)
+        request = _next_request(call, log)
     yield from conclude(call, log)
+
+
+def _next_request(call: Call, log: Log) -> Request | None:
+    return next(filter(None, (remedy(call, log) for remedy in _REMEDIES)), None)

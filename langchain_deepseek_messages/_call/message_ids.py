@@ -15,7 +15,7 @@ _RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search 
 
 
 def unless_repeated(
-    reply_id: str, config: CallConfig, account: Account, history: Sequence[BaseMessage]
+    config: CallConfig, account: Account, history: Sequence[BaseMessage], reply_id: str
 ) -> str | None:
     """Return the host's id for a message, or None to have LangChain make one."""
     recent = history[-_RECENT_MESSAGES:]

@@ -19,7 +19,7 @@ from .._request.tools import client_tool_names, is_server_tool, normalize_tools
 from .._request.warnings import Warnings
 from .._response.chunks import ChunkWriter
 from .._response.message import CallResult
-from .._response.reply import Listener
+from .._response.reply import UNWATCHED
 from .._structured.answer_check import AnswerCheck
 from .._structured.target import Target
 from .._uploads.plan import preview_blocks
@@ -34,6 +34,7 @@ from .connection import connect, find_user_id
 from .first_request import choice_with_answer, first_request
 from .message_ids import unless_repeated
 from .remedies import thinking
+from .request import Request
 from .send import resolve_attachments
 
 
@@ -54,7 +55,9 @@ class PreparedCall:
             check = AnswerCheck(Target(config.response_format))
             tools = normalize_tools([*tools, check.target.tool])
             choice = choice_with_answer(choice, check.target.name)
-        self._messages, self._tools, self._check = list(messages), tools, check
+        self._messages = list(messages)
+        self._tools = tools
+        self._check = check
         self._warnings = Warnings(messages, strict=config.settings.history_policy == "strict")
         conversation = read_history(messages, tools, config, self._warnings)
         if not conversation.turns:
@@ -69,20 +72,21 @@ class PreparedCall:
     def stream(self, *, is_live: bool) -> Flow[None]:
         """Yield the reply's chunks. Unless it `is_live`, they may all come at the end."""
         call = yield from self._connect()
+        first = yield from self._begin(call)
         writer = ChunkWriter(call.result)
         if self.config.response_format:  # its text is known only once the answer is valid
-            yield from self._run(call)
+            yield from loop.run(call, first)
             for reply in call.result.replies:
                 writer.replay(reply)
         else:
-            yield from self._run(replace(call, listener=writer, is_live=is_live))
+            yield from loop.run(replace(call, listener=writer, is_live=is_live), first)
         writer.finish()
         yield from writer.take()
 
     def generate(self) -> Flow[AIMessage]:
         """Return the reply whole, with no chunk built on the way."""
         call = yield from self._connect()
-        yield from self._run(call)
+        yield from loop.run(call, (yield from self._begin(call)))
         return call.result.to_message()
 
     def preview(self) -> Json:
@@ -106,7 +110,7 @@ class PreparedCall:
         config, messages = self.config, self._messages
         api = yield from connect(config)
         user_id = yield from find_user_id(config)
-        choose_id = partial(unless_repeated, config=config, account=api.account, history=messages)
+        choose_id = partial(unless_repeated, config, api.account, messages)
         return Call(
             config=config,
             messages=messages,
@@ -117,16 +121,16 @@ class PreparedCall:
             user_id=user_id,
             bill=self._bill,
             result=CallResult(config.model.name, as_blocks=self._as_blocks, choose_id=choose_id),
-            listener=Listener(),
+            listener=UNWATCHED,
         )
 
-    def _run(self, call: Call) -> Flow[None]:
+    def _begin(self, call: Call) -> Flow[Request]:
+        """Check the budgets, and return the first request."""
         will_upload = bool(self._request.conversation.attachments)
         yield from self._bill.open_budgets(will_upload=will_upload)
-        request = self._request
         if thinking.is_needed(call):
-            request = replace(request, thinking_placeholder=True)
-        yield from loop.run(call, request)
+            return replace(self._request, thinking_placeholder=True)
+        return self._request
 
 
 def _check_extended_mode(config: CallConfig, warnings: Warnings) -> None:

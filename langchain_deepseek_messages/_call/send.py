@@ -17,7 +17,7 @@ from .._http.responses import drain, open_response
 from .._request.fingerprint import read_fingerprint
 from .._request.media import Attachment
 from .._request.tools import client_tool_names, wire_name
-from .._response.reply import CallRules, Listener, ModelReply
+from .._response.reply import UNWATCHED, CallRules, ModelReply
 from .._response.usage import usage_metadata
 from .._support.log import logger
 from .._uploads.resolver import cited_file_ids
@@ -84,16 +84,15 @@ class _Exchange:
         self.has_content = False
         """Whether any of a reply has come."""
         self._call = call
+        self._request = request
+        self._body = body
         self._extended = extended
-        self._rules = _call_rules(call, request)
         self._is_shown = request.purpose == "answer"
-        self._listener = call.listener if self._is_shown else Listener()
+        self._listener = call.listener if self._is_shown else UNWATCHED
         self._chunks_before = self._listener.answer_chunks
         self._endpoint = api.endpoint.with_files() if cited_file_ids(body.blocks) else api.endpoint
         # A follow-up extends a request that has just ended, so it has no cache to wait for.
         self._warming = Warming(call, body, may_wait=not request.feedback)
-        attachments = request.conversation.attachments
-        self._count_input = partial(estimate_fields, body.fields, attachments, config)
         self.admission = Admission(
             api.account.lane(config.model.name),
             config.settings.max_concurrent_requests,
@@ -109,26 +108,31 @@ class _Exchange:
 
     def attempt(self) -> Flow[ModelReply]:
         """Send the request once, and read its reply. It is billed and logged however it ends."""
-        call, endpoint = self._call, self._endpoint
-        reply = tool_mode(call.config).reply_class(self._listener, self._rules)
+        call, endpoint = self._call, self._endpoint.for_json
         began_at, sent_at = time.time(), time.monotonic()
-        headers = {**endpoint.headers, "content-type": "application/json"}
         url, payload = f"{endpoint.root}/messages", {"content": self._extended.content}
-        failure = None
+        reply = failure = None
         try:
-            request = HttpRequest("POST", url, headers, call.api.timeout, payload)
+            request = HttpRequest("POST", url, endpoint.headers, call.api.timeout, payload)
             response = yield from open_response(request, endpoint)
+            reply = self._new_reply()  # only now, so that a waiting call holds less
             yield from self._read(response, reply, sent_at)
         except DeepSeekError as error:
             failure = error
             raise
         finally:
-            usage = billed_usage(reply, self._count_input)
-            call.bill.charge(usage, began_at)
-            call.bill.note_times(self.admission.seconds_queued, reply.first_token_at)
-            self._log(reply, usage, failure, sent_at)
+            self._record(reply or self._new_reply(), failure, began_at, sent_at)
+            failure = None  # whose traceback refers to this frame
         self._warming.note_answer(reply.usage, was_concurrent=len(self.admission.slots.holders) > 1)
         return reply
+
+    def _new_reply(self) -> ModelReply:
+        rules = _call_rules(self._call, self._request)
+        return tool_mode(self._call.config).reply_class(self._listener, rules)
+
+    def _count_input(self) -> int:
+        attachments = self._request.conversation.attachments
+        return estimate_fields(self._body.fields, attachments, self._call.config)
 
     def _read(self, response: httpx.Response, reply: ModelReply, sent_at: float) -> Flow[None]:
         call = self._call
@@ -153,11 +157,18 @@ class _Exchange:
         if reader.is_stream:
             yield from drain(response)
 
+    def _record(
+        self, reply: ModelReply, failure: DeepSeekError | None, began_at: float, sent_at: float
+    ) -> None:
+        usage = billed_usage(reply, self._count_input)
+        self._call.bill.charge(usage, began_at)
+        self._call.bill.note_times(self.admission.seconds_queued, reply.first_token_at)
+        if logger.isEnabledFor(logging.INFO):
+            self._log(reply, usage, failure, sent_at)
+
     def _log(
         self, reply: ModelReply, usage: Json, failure: DeepSeekError | None, sent_at: float
     ) -> None:
-        if not logger.isEnabledFor(logging.INFO):
-            return
         tokens, first_token_at = usage_metadata(usage), reply.first_token_at
         figures = {
             "model": self._call.config.model.name,

@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from .._http.endpoint import BASE_URL_VARIABLE, OFFICIAL_BASE_URL, OFFICIAL_ROOT, resolve_root
+from .._http.endpoint import (
+    BASE_URL_VARIABLE,
+    OFFICIAL_BASE_URL,
+    OFFICIAL_ROOT,
+    Endpoint,
+    resolve_root,
+)
 from .._wire.json import Json, option_of
 from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog, Currency, Prices
@@ -49,6 +55,7 @@ class CallConfig:
         self.model = self._resolve(settings.model)
         self._same_models = {self.model.name: True}
 
+        self._endpoint: tuple[object, object, Endpoint] | None = None
         self.is_official = self.root == OFFICIAL_ROOT
 
         self.extra_fields = _extra_fields(settings)
@@ -98,6 +105,14 @@ class CallConfig:
         default = _MAX_TOKENS_AT_MAX_EFFORT if self.effort == "max" else _MAX_TOKENS
         limits = default, self.model.max_output_tokens, (self.model.context_window or 0) // 2
         return self.settings.max_tokens or min(filter(None, limits))
+
+    def endpoint(self, key: object, token: object) -> Endpoint:
+        """Return the endpoint with these credentials, which calls in a row can share."""
+        latest = self._endpoint
+        if latest is None or latest[:2] != (key, token):
+            headers = self.settings.default_headers or {}
+            latest = self._endpoint = key, token, Endpoint.create(self.root, key, token, headers)
+        return latest[2]
 
     def prices_in(self, currency: Currency) -> Prices | None:
         """Return the user's own prices or, at DeepSeek, the listed ones. Nothing is guessed."""

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import closing, nullcontext
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from .steps import Flow, Step
 
@@ -37,41 +37,60 @@ def stream(flow: Flow[object], network: Network | None = None) -> Generator[Any,
             return
 
 
-async def astream(flow: Flow[object], network: Network | None = None) -> AsyncGenerator[Any, None]:
-    """Carry out a flow's steps, and yield its output."""
-    session = None if network is None else network.async_session()
-    try:
-        item = next(flow)
-        while True:
-            if not isinstance(item, Step):
-                yield item
-                item = next(flow)
-                continue
-            try:
-                result = await item.arun(session)
-            except Exception as error:
-                item = flow.throw(error)
-            else:
-                item = flow.send(result)
-    except StopIteration:
-        return
-    finally:
-        flow.close()
-        if session is not None:
-            await session.close()
-
-
 def run(flow: Flow[T], network: Network | None = None) -> T:
     """Return the result of a flow that has no output."""
     results: list[T] = list(stream(_output_result(flow), network))
     return results[0]
 
 
-async def arun(flow: Flow[T], network: Network | None = None) -> T:
-    """Return the result of a flow that has no output."""
-    results: list[T] = [item async for item in astream(_output_result(flow), network)]
-    return results[0]
-
-
 def _output_result(flow: Flow[T]) -> Flow[None]:
     yield (yield from flow)
+
+
+async def astream(flow: Flow[object], network: Network | None = None) -> AsyncGenerator[Any, None]:
+    """Carry out a flow's steps, and yield its output."""
+    session = None if network is None else network.async_session()
+    try:
+        while type(item := await _next_output(flow, session)) is not _End:
+            yield item
+    finally:
+        await _close(flow, session)
+
+
+async def arun(flow: Flow[T], network: Network | None = None) -> T:
+    """Return the result of a flow that has no output."""
+    session = None if network is None else network.async_session()
+    try:
+        end: _End[T] = await _next_output(flow, session)
+        return end.result
+    finally:
+        await _close(flow, session)
+
+
+class _End(NamedTuple, Generic[T]):
+    result: T
+
+
+async def _next_output(flow: Flow[object], session: Any) -> Any:
+    """Carry out steps until the flow yields output, or ends.
+
+    It is a plain coroutine, since an async generator would cost each waiting call several objects.
+    """
+    try:
+        item = next(flow)
+        while isinstance(item, Step):
+            try:
+                result = await item.arun(session)
+            except Exception as error:
+                item = flow.throw(error)
+            else:
+                item = flow.send(result)
+    except StopIteration as end:
+        return _End(end.value)
+    return item
+
+
+async def _close(flow: Flow[object], session: Any) -> None:
+    flow.close()
+    if session is not None:
+        await session.close()

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .steps import Step
@@ -43,15 +44,21 @@ class WaitFor(Step[bool]):
 
     async def arun(self, session: Any) -> bool:
         await session.close()
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        self.signal.wake = lambda: loop.call_soon_threadsafe(woken.set)
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+        self.signal.wake = partial(loop.call_soon_threadsafe, _finish, woken)
         if not self.signal.is_set:
-            timer = loop.call_later(self.seconds, woken.set)
+            timer = loop.call_later(self.seconds, _finish, woken)
             try:
-                await woken.wait()
+                await woken
             finally:
                 timer.cancel()
         return self.signal.is_set
+
+
+def _finish(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
 
 
 class IsBlocking(Step[bool]):

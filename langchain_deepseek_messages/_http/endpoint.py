@@ -85,6 +85,10 @@ class Endpoint:
         return Endpoint(self.root, {**self.headers, name: value})
 
     @cached_property
+    def for_json(self) -> "Endpoint":
+        return self.with_header("content-type", "application/json")
+
+    @cached_property
     def account_id(self) -> str:
         """Names the account without revealing its credential. Stored upload records hold it."""
         return self._digest(_CREDENTIAL_HEADER)

@@ -44,8 +44,11 @@ class Deadline:
 
 def open_response(request: HttpRequest, endpoint: Endpoint) -> Flow[httpx.Response]:
     """Return a 2xx response with its body unread, or raise the error that came instead."""
-    with translated(endpoint, request.timeout):
-        response = yield from Send(request)
+    try:
+        response: httpx.Response = yield Send(request)
+    except Exception:
+        with translated(endpoint, request.timeout):  # only now, so that a waiting call holds less
+            raise
     if response.is_success:
         return response
     body = b""

@@ -55,6 +55,9 @@ class Listener:
                 self.rejected(call)
 
 
+UNWATCHED = Listener()
+
+
 @dataclass(frozen=True)
 class CallRules:
     """What a request allows of its reply."""
