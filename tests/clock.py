@@ -70,7 +70,7 @@ class Pool:
 
     def __init__(self, size):
         self._workers = [_Worker() for _ in range(size)]
-        self._idle = asyncio.Queue()
+        self._idle = asyncio.LifoQueue()  # as in anyio, which makes jobs share threads
         for worker in self._workers:
             worker.start()
             self._idle.put_nowait(worker)

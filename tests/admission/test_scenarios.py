@@ -80,11 +80,12 @@ async def test_an_outage_costs_a_fan_out_only_its_leader(measured):
     assert measured(lost(jobs)) <= 1
 
 
-@pytest.mark.parametrize(
-    "tenant", [Tenant(budget=Budget(0.1)), Tenant(cap=1)], ids=["budget", "cap"]
-)
-async def test_one_stalled_attempt_fails_no_other_call(tenant, measured):
-    assert measured(lost(await run([Job(tenant, fault="stall"), *batch(49, tenant)]))) == 0
+@pytest.mark.parametrize("reply_mode", ["stream", "whole"])
+@pytest.mark.parametrize("limit", [{"budget": Budget(0.1)}, {"cap": 1}], ids=["budget", "cap"])
+async def test_one_stalled_attempt_fails_no_other_call(limit, reply_mode, measured):
+    tenant = Tenant(reply_mode=reply_mode, **limit)
+    jobs = [Job(tenant, fault="stall", seconds=5), *batch(49, tenant, seconds=5)]
+    assert measured(lost(await run(jobs))) == 0
 
 
 async def test_calls_that_wait_in_their_own_budget_hold_nothing_of_a_shared_one(measured):
@@ -145,9 +146,9 @@ async def test_short_replies_say_nothing_of_the_long_ones_that_follow(measured):
     "budget", [None, Budget(100)], ids=["threads' contexts", "copied contexts"]
 )
 async def test_streams_served_from_a_thread_pool_keep_to_the_cap(budget):
-    jobs = batch(6, Tenant(cap=1, budget=budget), style="pooled stream", reader_pause=0.2)
+    jobs = batch(6, Tenant(cap=1, budget=budget), style="pooled stream", reader_pause=1)
     for number, job in enumerate(jobs):
-        job.starts_at = 0.7 * number
+        job.starts_at = 0.1 * number
     await run(jobs, threads=6)
     attempts = sorted((job.attempts[0] for job in jobs), key=lambda attempt: attempt.sent_at)
     assert all(one.closed_at <= other.sent_at for one, other in pairwise(attempts))
