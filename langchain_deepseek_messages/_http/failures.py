@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 import httpx
@@ -127,7 +128,9 @@ def _retry_after(value: str) -> float | None:
     with suppress(ValueError):
         return max(0.0, float(value))
     with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        date = parsedate_to_datetime(value)
+        zone = date.tzinfo or UTC  # HTTP's dates are in UTC, whether or not they say so
+        return max(0.0, date.replace(tzinfo=zone).timestamp() - time.time())
     return None
 
 

@@ -150,3 +150,25 @@ def test_a_slow_reader_is_not_a_slow_service():
         received += chunk.text
         time.sleep(0.12)
     assert received == "One two"
+
+
+@pytest.mark.parametrize("zone", ["CST-8", "PST8"])
+@pytest.mark.parametrize(
+    ("form", "hours_ahead"),
+    [
+        ("%a, %d %b %Y %H:%M:%S GMT", 0),
+        ("%a, %d %b %Y %H:%M:%S", 0),
+        ("%a, %d %b %Y %H:%M:%S -0000", 0),
+        ("%a %b %d %H:%M:%S %Y", 0),
+        ("%a, %d %b %Y %H:%M:%S +0200", 2),
+    ],
+)
+def test_a_retry_after_date_does_not_depend_on_the_local_zone(zone, form, hours_ahead):
+    date = time.strftime(form, time.gmtime(time.time() + 20 + 3600 * hours_ahead))
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            assert 10 < failure(429, headers={"retry-after": date}).retry_after <= 20
+    finally:
+        time.tzset()
