@@ -112,8 +112,12 @@ _ALIASES: dict[str, ModelAlias] = {
     **{name: {"model": name} for name in _MODELS},
 }
 # Resellers add a vendor, a date or a plan. Retired names are left out: there they mean old models.
-_RESELLERS_ADDITIONS = re.compile(r"^.*/|-\d{4}[\d-]*|:\w+$")
-_RESOLD_MODELS = _MODELS | {"deepseek-v4.1-flash": _MODELS[DEFAULT_MODEL]}
+_RESELLERS_ADDITIONS = re.compile(r"^.*/|[-_@]\d{4}[\d_-]*|:\w+$")
+_PUNCTUATION = re.compile(r"[\W_]|(?<=\d)p(?=\d)")  # Fireworks writes 4.1 as 4p1
+_RESOLD_MODELS = {
+    _PUNCTUATION.sub("", name): model
+    for name, model in (_MODELS | {"deepseek-v4.1-flash": _MODELS[DEFAULT_MODEL]}).items()
+}
 
 _PEAK_HOURS_UTC = frozenset({1, 2, 3, 6, 7, 8, 9})
 # China's public holidays, as a year, a month, and the first and last day. They are announced a
@@ -134,7 +138,7 @@ _HOLIDAYS = frozenset(
 
 
 def is_peak(timestamp: float) -> bool:
-    """Say whether DeepSeek charges its full prices at this moment."""
+    """Return True if DeepSeek charges its full prices at this moment."""
     moment = datetime.fromtimestamp(timestamp, UTC)  # in peak hours, Beijing has the same date
     return (
         moment.hour in _PEAK_HOURS_UTC and moment.weekday() < 5 and moment.date() not in _HOLIDAYS
@@ -183,7 +187,8 @@ class Catalog:
 
 
 def _listed_model(name: str) -> Model | None:
-    return _RESOLD_MODELS.get(_RESELLERS_ADDITIONS.sub("", _key(name)))
+    bare_name = _RESELLERS_ADDITIONS.sub("", _key(name))
+    return _RESOLD_MODELS.get(_PUNCTUATION.sub("", bare_name))
 
 
 def _key(name: str) -> str:

@@ -18,6 +18,11 @@ RESELLER = "https://reseller.example"
         "deepseek/deepseek-v4.1-flash-1214",
         "deepseek-ai/DeepSeek-V4.1-Flash",
         "router/deepseek/deepseek-flash-2026-12-14:free",
+        "accounts/fireworks/models/deepseek-v4p1-flash",
+        "deepseek-v4-1-flash",
+        "deepseekv4.1-flash-1214",
+        "DeepSeek_V4_1_Flash_1214",
+        "DeepSeek V4.1 Flash",
     ],
 )
 def test_flash_is_known_and_its_name_is_sent_as_given(name):
@@ -38,7 +43,9 @@ def test_flash_is_known_and_its_name_is_sent_as_given(name):
     ("name", "has_context"),
     [
         ("deepseek/deepseek-v4-pro-0813", True),
+        ("deepseek_v4_pro", True),
         ("deepseek/deepseek-chat", False),
+        ("deepseek-v4p2-flash", False),
         ("deepseek/deepseek-v4-flash", False),
         ("deepseek-v4.1-flash-distill-7b", False),
     ],
