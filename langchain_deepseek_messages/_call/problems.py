@@ -6,6 +6,7 @@ from functools import partial
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from .._flow.steps import Flow, Invoke
+from .._request.claude_tools import missing_file_arguments
 from .._request.schemas.references import follow_pointer
 from .._request.schemas.stray import stray_key
 from .._response.message import CallResult
@@ -15,6 +16,7 @@ from .._structured.answer_check import AnswerCheck, Invalid
 from .._wire.json import Json
 
 _STRAY = "The call's arguments are under a key that the tool does not have."
+_INCOMPLETE = "The call lacks arguments that its command needs:"
 _MAX_QUOTED_CHARACTERS = 2000
 _NO_ANSWER = "Your reply had no answer and no tool call outside your thinking. Give it now."
 _MARKUP = "You wrote a tool call as text, so nothing was run. {}"
@@ -51,7 +53,10 @@ def find_fault(
     if check and name == check.target.name:
         return None
     schema = _schema_of(tools, name)
-    return _STRAY if schema and stray_key(arguments, schema, name) else None
+    if schema and stray_key(arguments, schema, name):
+        return _STRAY
+    missing = missing_file_arguments(arguments, schema)
+    return f"{_INCOMPLETE} {', '.join(missing)}." if missing else None
 
 
 def needs_arguments(tools: list[Json], name: str) -> bool:
@@ -81,7 +86,7 @@ def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
         call: f"{call.error} You wrote: {call.text[:_MAX_QUOTED_CHARACTERS]}\n"
         "Make the call again, with the tool's own parameters as its arguments."
         for call in reply.calls
-        if call.error in (MALFORMED, NAMELESS, _STRAY)
+        if call.error and call.error.startswith((MALFORMED, NAMELESS, _STRAY, _INCOMPLETE))
     }
 
 
@@ -93,8 +98,8 @@ def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProb
     if check and answers:
         return (yield from _judge_answers(answers, check))
     miswritten = miswritten_calls(reply)
-    if any(call.error == _STRAY for call in miswritten):
-        return ReplyProblem("stray arguments", miswritten)
+    if any(call.error not in (MALFORMED, NAMELESS) for call in miswritten):
+        return ReplyProblem("stray or missing arguments", miswritten)
     if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
         return ReplyProblem("malformed arguments", miswritten)
     remedy = "Make it again as a real tool call." if reply.tool_names else "Answer without tools."

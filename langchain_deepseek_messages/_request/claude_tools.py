@@ -1,7 +1,7 @@
 """Schemas for Claude's bash, text-editor and memory tools, which run on the client.
 
 Claude knows them by their type alone. Any other model has to be told their arguments, which here
-are those that LangChain's middleware takes.
+are those that LangChain's middleware acts on. It accepts `view_range` too, and ignores it.
 """
 
 from typing import Any
@@ -23,7 +23,7 @@ _FILE_SCHEMA = {
             "type": "string",
             "enum": ["view", "create", "str_replace", "insert", "delete", "rename"],
         },
-        "path": {"type": "string", "description": "The file or, for view, a directory."},
+        "path": {"type": "string", "description": "The path of the file."},
         "file_text": {"type": "string", "description": "For create: the whole content."},
         "old_str": {"type": "string", "description": "For str_replace: the exact text to replace."},
         "new_str": {"type": "string", "description": "For str_replace and insert: the new text."},
@@ -32,13 +32,14 @@ _FILE_SCHEMA = {
             "description": "For insert: the line to insert after, or 0 for the start.",
         },
         "new_path": {"type": "string", "description": "For rename: the new path."},
-        "view_range": {
-            "type": "array",
-            "items": {"type": "integer"},
-            "description": "For view, optional: the first and the last line, counted from 1.",
-        },
     },
     "required": ["command", "path"],
+}
+_NEEDED_BY_COMMAND = {
+    "create": ["file_text"],
+    "str_replace": ["old_str"],
+    "insert": ["insert_line", "new_str"],
+    "rename": ["new_path"],
 }
 _DEFINITIONS: dict[str, Json] = {
     "bash": {
@@ -64,3 +65,14 @@ def spell_out_claude_tool(tool: Any) -> Any:
             if family in _DEFINITIONS and date.isdigit():
                 return _DEFINITIONS[family] | fields
     return tool
+
+
+def missing_file_arguments(arguments: Json, schema: Json) -> list[str]:
+    """Return what a call to the editor or memory tool lacks for its command.
+
+    The middleware would end the run with a `KeyError`. For any other tool the list is empty.
+    """
+    if schema != _FILE_SCHEMA:
+        return []
+    needed = _NEEDED_BY_COMMAND.get(str(arguments.get("command")), [])
+    return [name for name in needed if arguments.get(name) is None]
