@@ -27,6 +27,8 @@ class Target:
     def __init__(self, schema: Any) -> None:
         self._class = schema if isinstance(schema, type) and is_basemodel_subclass(schema) else None
         self._wrapped = False
+        # `ProviderStrategy` sends a class in this form, and later validates with the class itself.
+        self._may_be_from_class = isinstance(schema, dict) and "json_schema" in schema
         if schema is None or schema == {"type": "json_object"}:
             schema = {"additionalProperties": True}
         elif self._class and issubclass(self._class, RootModel):
@@ -100,7 +102,8 @@ class Target:
             with importing:
                 from .validation import validate
 
-            validate(arguments, self.tool["input_schema"])
+            schema = self.tool["input_schema"]
+            validate(arguments, schema, may_be_from_class=self._may_be_from_class)
             return self._unwrap(arguments)
         if not issubclass(self._class, BaseModel):
             return self._class(**arguments)  # pydantic 1

@@ -12,7 +12,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from .._wire.json import Json
-from .patterns import matches
+from .patterns import matches, matches_for_pydantic
 
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARACTERS = 300
@@ -37,6 +37,13 @@ def _pattern(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Va
             yield ValidationError(f"{value!r} does not match {rule!r}")
     except re.error as cause:  # dropped in the end; to count it as a match would break `oneOf`
         yield ValidationError(f"{rule!r} cannot be compiled", cause=cause)
+
+
+def _pydantic_pattern(
+    validator: Any, rule: Any, value: Any, schema: Json
+) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not matches_for_pydantic(rule, value):
+        yield from _pattern(validator, rule, value, schema)
 
 
 def _pattern_properties(
@@ -92,11 +99,18 @@ _KEYWORDS = {
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator, {name: _lenient(check) for name, check in _KEYWORDS.items()}
 )
+_ClassValidator = validators.extend(  # type: ignore[no-untyped-call]
+    _Validator, {"pattern": _lenient(_pydantic_pattern)}
+)
 
 
-def validate(value: object, schema: Json) -> None:
-    """Raise `ValueError`, naming the first few problems."""
-    validator = _Validator(schema, registry=Registry())  # an empty registry fetches nothing
+def validate(value: object, schema: Json, *, may_be_from_class: bool) -> None:
+    """Raise `ValueError`, naming the first few problems.
+
+    If the schema may have been made from a class, a pattern also takes what pydantic would take.
+    """
+    kind = _ClassValidator if may_be_from_class else _Validator
+    validator = kind(schema, registry=Registry())  # an empty registry fetches nothing
     try:
         certain = filter(_is_certain, validator.iter_errors(value))
         errors = [best_match([error]) for error in islice(certain, _MAX_PROBLEMS)]

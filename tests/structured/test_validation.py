@@ -6,7 +6,9 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
+from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator
 
 from langchain_deepseek_messages.errors import ReplyWarning, StructuredOutputError, ToolChoiceError
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
@@ -106,6 +108,25 @@ def test_keywords(rules, good, bad):
     assert ask(schema, {"a": good}) == {"a": good}
     with pytest.raises(StructuredOutputError):
         ask(schema, {"a": bad})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "engine", "good", "bad"),
+    [
+        (r"^\w+$", "rust-regex", "张三", "张 三"),
+        (r"^\w+$", "rust-regex", "हिन्दी", "a-b"),  # which Python's `re` refuses
+        (r"^\d+$", "rust-regex", "\u0661\u0662", "1a"),
+        (r"\bé\b", "rust-regex", "é", "été"),
+        (r"^(?!_)\w+$", "python-re", "张三", "_a"),
+    ],
+)
+def test_provider_strategy_takes_what_the_class_takes(pattern, engine, good, bad):
+    config = ConfigDict(regex_engine=engine)
+    user = create_model("User", __config__=config, name=(str, Field(pattern=pattern)))
+    emulator = Emulator([Reply(calls=[Call("User", {"name": name})]) for name in (bad, good)])
+    agent = create_agent(emulator.chat_model(), response_format=ProviderStrategy(user))
+    assert agent.invoke({"messages": "Go"})["structured_response"] == user(name=good)
+    assert "does not match" in emulator.requests[1].prompt
 
 
 class Person(BaseModel):
