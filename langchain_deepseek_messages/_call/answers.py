@@ -1,11 +1,38 @@
-"""Ends a call that asks for a structured answer."""
+"""Moves a structured answer between its two forms: a tool call, and JSON text."""
 
+import uuid
+
+from .._request.schemas.stray import CALL_KEYS
+from .._request.tools import wire_name
 from .._response.message import CallResult
 from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
+from .._response.reply import ModelReply
 from .._structured.answer_check import AnswerCheck
 from .._support.warn import warn
-from .._wire.json import encode
+from .._wire.json import Json, encode
 from ..errors import ReplyWarning
+
+
+def read_text_as_answer(reply: ModelReply, check: AnswerCheck) -> None:
+    """Give a reply that is only JSON text the answer's call, which is then judged as any other.
+
+    Hosts that ignore a forced choice let the model answer in this way.
+    """
+    name = wire_name(check.target.name)
+    if reply.calls or name not in reply.tool_names:
+        return
+    arguments = check.target.arguments_in(reply.text)
+    if arguments is None or _is_written_call(arguments, reply):
+        return
+    call = reply.open_call(f"call_{uuid.uuid4().hex[:24]}", name)
+    call.arguments = arguments
+    reply.append(call, encode(arguments).decode())
+    reply.close(call)
+
+
+def _is_written_call(value: Json, reply: ModelReply) -> bool:
+    """Return True for `{"name": ..., "arguments": ...}`, whose name could pass for a field."""
+    return str(value.get("name")) in reply.tool_names and not value.keys().isdisjoint(CALL_KEYS)
 
 
 def check_answer(result: CallResult, check: AnswerCheck) -> None:

@@ -87,8 +87,8 @@ def _settle(call: Call, log: Log) -> None:
     *earlier, latest = answers(log)
     if latest.reply.has_valid_call:
         _abandon(call, (bad for each in earlier for bad in miswritten_calls(each.reply)))
-    if latest.problem and (reply := correction.good_correction(log)):
-        _abandon(call, latest.problem.calls)
+    if reply := correction.good_correction(log):
+        _abandon(call, latest.problem.calls if latest.problem else ())
         _adopt(call, reply, latest.reply)
     call.result.replies[-1].release_text()
 

@@ -14,6 +14,7 @@ from .._response.parts import ToolCallPart
 from .._response.reply import MALFORMED, NAMELESS, ModelReply
 from .._structured.answer_check import AnswerCheck, Invalid
 from .._wire.json import Json
+from .answers import read_text_as_answer
 
 _STRAY = "The call's arguments are under a key that the tool does not have."
 _INCOMPLETE = "The call lacks arguments that its command needs:"
@@ -91,8 +92,11 @@ def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
 
 
 def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProblem | None]:
+    """Return what makes a reply unusable, once an answer that it gave as text has been read."""
     if not reply.has_ended_turn:
         return None
+    if check:
+        read_text_as_answer(reply, check)
     valid = [call for call in reply.calls if call.error is None]
     answers = [call for call in valid if check and call.name == check.target.name]
     if check and answers:

@@ -1,5 +1,6 @@
 """The tool that stands for a schema, and the way from its arguments to the caller's value."""
 
+import re
 import sys
 from typing import Any
 
@@ -10,7 +11,7 @@ from .._request.schemas.definitions import SCHEMA_KEYS, check_size
 from .._request.schemas.references import TABLES, follow_pointer
 from .._request.tools import describes_object, normalize_tool, repair_schema
 from .._support.forking import importing
-from .._wire.json import Json, encode
+from .._wire.json import Json, encode, parse_arguments
 from ..errors import InvalidRequestError
 from .near_misses import Unwrapper, decoded
 from .spellings import other_spellings
@@ -19,6 +20,7 @@ _DEFAULT_NAME = "answer"
 _DEFAULT_DESCRIPTION = "Give the final answer, as the arguments of this call."
 _WRAPPER_KEY = "value"
 _LARGE_CHARACTERS = 10_000
+_FENCED = re.compile(r"(?is)```(?:json)?(.*)```")
 
 
 class Target:
@@ -75,6 +77,16 @@ class Target:
         if self._wrapped:
             parameters = _as_only_property(parameters, str(name))
         return {"name": name, "description": schema.get("description"), "parameters": parameters}
+
+    def arguments_in(self, text: str) -> Json | None:
+        """Return the arguments that a text stands for, if it is only JSON, bare or in a fence."""
+        fenced = _FENCED.fullmatch(text.strip())
+        text = fenced[1] if fenced else text
+        arguments = parse_arguments(text)
+        if not self._wrapped or (arguments and arguments.keys() == {_WRAPPER_KEY}):
+            return arguments
+        wrapped = parse_arguments(f'{{"{_WRAPPER_KEY}":{text}}}')
+        return wrapped if wrapped and len(wrapped) == 1 else None
 
     def parse(self, arguments: Json) -> tuple[Any, Any]:
         """Return the caller's value and its JSON form, or raise what the validator raises."""

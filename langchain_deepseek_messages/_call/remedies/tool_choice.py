@@ -30,12 +30,18 @@ def force_call(call: Call, log: Log) -> Request | None:
     if len(shown) > 2 or last.reply.stop_reason not in TURN_ENDED:
         return None
     logger.info("Follow-up: a tool call is required, and the reply has no valid one")
-    names = ", ".join(map(wire_name, choice.allowed))
-    reminder = f"Your reply must be a tool call, not prose. Call one of these tools now: {names}."
-    problem = ReplyProblem("no call", miswritten_calls(last.reply), reminder)
+    problem = ReplyProblem("no call", miswritten_calls(last.reply), reminder(call, choice))
     request = call.follow_up(last.request, last.reply, problem)
     # High safety is never given up, so all that is left under it is to ask again.
     return request if len(shown) == 1 or call.config.has_high_safety else _last_resort(request)
+
+
+def reminder(call: Call, choice: ToolChoice) -> str:
+    """Return the words that tell the model what its reply must be."""
+    names = ", ".join(map(wire_name, choice.allowed))
+    if call.check and choice.allowed == (call.check.target.name,):
+        return f"Give your answer now, as a call to the tool {names}, or as only its JSON."
+    return f"Your reply must be a tool call, not prose. Call one of these tools now: {names}."
 
 
 def lacks_call(call: Call, log: Log) -> bool:

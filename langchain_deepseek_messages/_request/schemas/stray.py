@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ..._wire.json import Json, parse_arguments
 from .references import alternatives
 
-_CALL_KEYS = ("arguments", "input", "parameters", "args")
+CALL_KEYS = ("arguments", "input", "parameters", "args")
 _EMPTY: tuple[object, ...] = (None, "", {}, "{}")
 
 Spellings = Mapping[str, set[str]]
@@ -19,7 +19,7 @@ def stray_key(arguments: Json, schema: Json, name: str) -> str | None:
 
 def stray_key_among(value: Json, shapes: list[Json], name: str, spellings: Spellings) -> str | None:
     """Do so for an object that may have any of these shapes, in a call to the tool `name`."""
-    suspects = [key for key in (*_CALL_KEYS, "properties", name) if key and key in value]
+    suspects = [key for key in (*CALL_KEYS, "properties", name) if key and key in value]
     if not suspects or any(map(_describes_other_keys, shapes)):
         return None
     shown = {field for shape in shapes for field in shape.get("properties", ())}
@@ -45,7 +45,7 @@ def _describes_other_keys(shape: Json) -> bool:
 
 def _is_whole_call(value: Json, key: str, name: str) -> bool:
     """Spot `{"name": ..., "arguments": ...}`, whose name would pass for a field."""
-    return bool(name) and key in _CALL_KEYS and value == {"name": name, key: value[key]}
+    return bool(name) and key in CALL_KEYS and value == {"name": name, key: value[key]}
 
 
 def _hides_fields(value: Json, key: str, declared: set[str], *, is_open: bool) -> bool:
@@ -55,7 +55,7 @@ def _hides_fields(value: Json, key: str, declared: set[str], *, is_open: bool) -
     outside = declared.intersection(value)
     if is_open:  # any key is allowed, so only a bare wrapper is suspect
         return bool(inside) and len(value) == 1
-    return not outside or bool(inside if key in _CALL_KEYS else inside - outside)
+    return not outside or bool(inside if key in CALL_KEYS else inside - outside)
 
 
 def wrapped_object(value: object) -> Json | None:
