@@ -26,6 +26,8 @@ _FENCED = re.compile(r"(?is)```(?:json)?(.*)```")
 class Target:
     """Takes a pydantic class, a TypedDict, a JSON Schema, a tool definition, or None."""
 
+    _may_be_from_class = False  # for a pickle that was made before this attribute existed
+
     def __init__(self, schema: Any) -> None:
         self._class = schema if isinstance(schema, type) and is_basemodel_subclass(schema) else None
         self._wrapped = False
