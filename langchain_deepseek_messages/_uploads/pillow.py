@@ -3,11 +3,14 @@
 import io
 import math
 import struct
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import cast
 
 from PIL import Image, ImageOps
 
+from .._support.forking import after_fork
 from ..attachments._policy import AttachmentPolicy
 from ..errors import UnsupportedContentError
 
@@ -23,7 +26,34 @@ _UNKNOWN_FORMAT = (
     "pillow-heif, to be registered"
 )
 
+_SLOTS = 16
+_PIXELS_PER_SLOT = 4_000_000
+
 Image.init()  # imports the decoders now, and not in the middle of some later call
+
+
+class _PixelLimit:
+    """Bounds the pixels that the process decodes at once, and with them its memory."""
+
+    def __init__(self) -> None:
+        self.reset()
+        after_fork(self.reset)
+
+    def reset(self) -> None:
+        self._slots = threading.Semaphore(_SLOTS)
+        self._next_in_line = threading.Lock()  # or two images could each hold half of the slots
+
+    @contextmanager
+    def room_for(self, pixels: float) -> Iterator[None]:
+        """Wait until these pixels fit. An image that is over the limit is decoded alone."""
+        with ExitStack() as held:
+            with self._next_in_line:
+                for _ in range(math.ceil(min(pixels / _PIXELS_PER_SLOT, _SLOTS))):
+                    held.enter_context(self._slots)
+            yield
+
+
+_limit = _PixelLimit()
 
 
 def fit(
@@ -34,11 +64,8 @@ def fit(
     `kind` is the image's format, if the service reads that. Within the limits, such an image keeps
     its own bytes.
     """
-    formats = [kind] if kind else [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
     try:
-        with Image.open(io.BytesIO(data), formats=formats) as image:  # reads only the header
-            if image.width * image.height > policy.max_source_pixels:
-                raise Image.DecompressionBombError
+        with _opened(data, kind, policy) as image:
             if kind and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
                 if not data.endswith(_ENDINGS.get(kind, b"")):
                     image.load()  # which fails if it is cut, and not if something was appended
@@ -46,13 +73,29 @@ def fit(
             kind = kind or str(image.format).lower()
             return _convert(image, kind, policy)
     except _BOMB:
-        raise UnsupportedContentError(
-            f"{label} has too many pixels to decode safely. The limit is "
-            f"{policy.max_source_pixels:,}."
-        ) from None
+        problem = f"has too many pixels to decode safely. The limit is {policy.max_source_pixels:,}"
+        raise UnsupportedContentError(f"{label} {problem}.") from None
+    except MemoryError:
+        problem = "cannot be decoded, because the process ran out of memory"
+        raise UnsupportedContentError(f"{label} {problem}.") from None
     except Exception as cause:  # each decoder, and each plugin, fails in a way of its own
         problem = f"is a damaged {kind.upper()} image" if kind else _UNKNOWN_FORMAT
         raise UnsupportedContentError(f"{label} {problem}.") from cause
+
+
+@contextmanager
+def _opened(data: bytes, kind: str | None, policy: AttachmentPolicy) -> Iterator[Image.Image]:
+    """Read an image's header, and wait until there is room to decode it."""
+    formats = [kind] if kind else [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
+    with ExitStack() as room:
+        if kind is None:  # these go one at a time, since some are decoded as they are opened
+            room.enter_context(_limit.room_for(math.inf))
+        with closing(Image.open(io.BytesIO(data), formats=formats)) as image:
+            if image.width * image.height > policy.max_source_pixels:
+                raise Image.DecompressionBombError
+            if kind:
+                room.enter_context(_limit.room_for(image.width * image.height))
+            yield image
 
 
 def _convert(image: Image.Image, kind: str, policy: AttachmentPolicy) -> tuple[bytes, str, bool]:
@@ -72,11 +115,20 @@ def _scale(image: Image.Image, policy: AttachmentPolicy) -> float:
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # a plain conversion would leave it all white or black
-        image = image.convert("F")
+        image = _in_mode(image, "F")
         brightest = cast(float, image.getextrema()[1])
         white = next((top for top in _USUAL_WHITES if brightest <= top), brightest)
-        image = image.point(lambda value: value * (255 / white))
-    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+        with closing(image):
+            image = image.point(lambda value: value * (255 / white))
+    return _in_mode(image, "RGBA" if image.has_transparency_data else "RGB")
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Convert an image if need be, and free the original, so that at most two copies exist."""
+    if image.mode == mode:
+        return image
+    with closing(image):
+        return image.convert(mode)
 
 
 def _shrink(image: Image.Image, policy: AttachmentPolicy, *, lossless: bool) -> tuple[bytes, str]:

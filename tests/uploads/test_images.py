@@ -4,6 +4,7 @@ import struct
 import sys
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
@@ -230,6 +231,43 @@ def test_a_full_memory_forgets_the_least_recent_image(decoding_threads, monkeypa
         model.invoke([HumanMessage([image_block(picture(seed=seed))])])
         decoded.append(len(decoding_threads))
     assert decoded == [1, 2, 2, 3, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "most_at_once"), [("PNG", 16, 1), ("PNG", 11, 2), ("PNG", 8, 4), ("BMP", 8, 1)]
+)
+def test_only_so_many_pixels_are_decoded_at_once(kind, side, most_at_once, monkeypatch):
+    # The real bound takes 64 million pixels to reach. This makes it 256.
+    monkeypatch.setattr("langchain_deepseek_messages._uploads.pillow._PIXELS_PER_SLOT", 16)
+    entered, go_on, resize = threading.Semaphore(0), threading.Event(), Image.Image.resize
+
+    def held_resize(*arguments):
+        entered.release()
+        go_on.wait()
+        return resize(*arguments)
+
+    monkeypatch.setattr(Image.Image, "resize", held_resize)
+    with ThreadPoolExecutor(6) as pool:
+        calls = [pool.submit(uploaded, picture(side, side, kind), max_side=4) for _ in range(6)]
+        try:
+            assert all(entered.acquire(timeout=30) for _ in range(most_at_once))
+            assert not entered.acquire(timeout=0.1)
+        finally:
+            go_on.set()
+    assert [opened(call.result()).size for call in calls] == [(4, 4)] * 6
+
+
+def test_a_lack_of_memory_is_not_called_damage_and_is_not_remembered(monkeypatch):
+    def no_memory(*arguments):
+        raise MemoryError
+
+    model = Emulator(["Seen."]).chat_model()
+    question = [HumanMessage([image_block(picture(kind="BMP"))])]
+    with monkeypatch.context() as patch:
+        patch.setattr(Image.Image, "resize", no_memory)
+        with pytest.raises(UnsupportedContentError, match="ran out of memory"):
+            model.invoke(question)
+    assert model.invoke(question).text == "Seen."
 
 
 SIZE = len(PNG)
