@@ -48,7 +48,7 @@ def conclude(call: Call, log: Log) -> Flow[None]:
 
 
 def _learn(call: Call, log: Log) -> None:
-    """Only a success proves that a change was needed."""
+    """Remember the changes that made the request succeed, so that later calls start with them."""
     success = next((each for each in reversed(log) if isinstance(each, Answered)), None)
     if success:
         thinking.learn(call, log[0].request, success)
@@ -57,7 +57,7 @@ def _learn(call: Call, log: Log) -> None:
 
 
 def _summarize(call: Call, log: Log) -> None:
-    """Note what the message tells of the whole call, and of its first request."""
+    """Add the call's cost and its first request's fingerprint to the message's metadata."""
     result, shown = call.result, answers(log)
     result.summary = call.bill.metadata()
     if not shown:
@@ -102,7 +102,7 @@ def _abandon(call: Call, tool_calls: Iterable[ToolCallPart]) -> None:
 
 
 def _adopt(call: Call, corrected: ModelReply, shown: ModelReply) -> None:
-    """Show a correction, but for any call that repeats one which will run already."""
+    """Add a correction to the message, without any call that repeats an accepted one."""
     accepted = [(each.name, each.arguments) for each in shown.calls if each.error is None]
     repeats = [each for each in corrected.calls if (each.name, each.arguments) in accepted]
     corrected.parts = [part for part in corrected.parts if part not in repeats]

@@ -15,7 +15,7 @@ _FREE_CHOICES = (None, False, "auto")
 
 
 def first_request(conversation: Conversation, choice: ToolChoice, config: CallConfig) -> Request:
-    """Name the tool at once where there is nothing to choose and nothing to think about."""
+    """Build the first request. If only one tool can be called, force it with thinking off."""
     thinking = config.thinking
     if _is_named_at_once(conversation.tools, choice, config):
         choice, thinking = replace(choice, mode="forced"), False
@@ -31,7 +31,7 @@ def choice_with_answer(given: object, answer_tool: str) -> object:
 
 
 def thinks_at_first(config: CallConfig) -> bool:
-    """Say whether the first request has thinking on, for a trace, which starts before the call."""
+    """Return True if the first request will have thinking on. A trace needs this in advance."""
     given = config.tool_choice
     if not config.thinking or (given in _FREE_CHOICES and not config.response_format):
         return config.thinking

@@ -28,7 +28,7 @@ _ACCEPTED = "This call is accepted, and will run. Do not repeat it."
 @dataclass(frozen=True)
 class ReplyProblem:
     name: str
-    """What went wrong, in words that hold none of the reply."""
+    """What went wrong, for the log. It quotes nothing from the reply."""
     calls: dict[ToolCallPart, str] = field(default_factory=dict)
     """The calls to make again, each with the reason."""
     instruction: str = ""
@@ -50,7 +50,7 @@ class ReplyProblem:
 def find_fault(
     tools: list[Json], check: AnswerCheck | None, name: str, arguments: Json
 ) -> str | None:
-    """Say why a tool must not run with these arguments. An answer is for its check to judge."""
+    """Return why a tool must not run with these arguments. An answer is checked elsewhere."""
     if check and name == check.target.name:
         return None
     schema = _schema_of(tools, name)

@@ -37,13 +37,13 @@ class AssistantTurn:
     blocks: list[AssistantBlock]
     calls: list[PastCall]
     withdrawn_ids: Collection[str] = ()
-    """Its calls that are not sent back, so that their results must not be either."""
+    """The ids of calls that are not sent back. Their results are left out too."""
     reasoning_window: int | None = None
-    """How many turns before it still had their reasoning, if older ones were shed."""
+    """How many earlier turns kept their reasoning, if its request dropped that of older ones."""
 
 
 class AssistantReader:
-    """`same_model` says whether a name in an envelope means the model now being called."""
+    """Reads past replies. `same_model` returns True for any name of the model being called."""
 
     def __init__(self, warnings: Warnings, same_model: Callable[[str], bool]) -> None:
         self._warnings = warnings
@@ -53,7 +53,7 @@ class AssistantReader:
         extra = message.additional_kwargs
         envelope = extra.get(ENVELOPE_KEY)
         if (extra or message.response_metadata) and is_refused(message):
-            # What failed review must not be sent back
+            # Content that moderation refused must not be sent back.
             withdrawn = {call.id for call in _read_calls(message, position, [])}
             return AssistantTurn(position, [], [], withdrawn)
         content = message.content
@@ -73,7 +73,7 @@ class AssistantReader:
         return turn
 
     def _apply_envelope(self, envelope: Any, turn: AssistantTurn, message: AIMessage) -> None:
-        """Give a turn the block bounds, signatures and call order that it had on the wire."""
+        """Restore the blocks, signatures and order of calls that the service sent."""
         content = ReplyContent(turn.blocks)
         try:
             model, entries = align(envelope, content.reasoning, content.text)
@@ -147,7 +147,7 @@ class AssistantReader:
 
 
 def is_refused(message: BaseMessage) -> bool:
-    """Say whether moderation refused this reply."""
+    """Return True if moderation refused this reply."""
     envelope = message.additional_kwargs.get(ENVELOPE_KEY)
     if isinstance(envelope, dict) and envelope.get("refused"):
         return True
@@ -181,7 +181,7 @@ def _unlisted_calls(message: AIMessage, inline_calls: list[Json]) -> list[Json]:
     if isinstance(extra.get("function_call"), dict):
         inline_calls = [extra["function_call"]]
     elif ENVELOPE_KEY in extra or "model_provider" in message.response_metadata:
-        return []  # a chat model filled it in, so somebody has removed these calls
+        return []  # a chat model filled it in, so these calls were removed on purpose
     return [
         read_openai_call({**call, "name": str(call.get("name") or "")}) for call in inline_calls
     ]

@@ -63,7 +63,7 @@ def _with_thinking(turn: WireTurn) -> WireTurn:
 def _deferred(
     tools: list[Json], additions: dict[str, int], choice: ToolChoice
 ) -> dict[str, int | None]:
-    """Return the tools to keep out of the prompt's start, and where each appears, if it does."""
+    """Map each deferred tool to the turn after which it is added, or to None if it is hidden."""
     clients = {tool["name"]: tool for tool in tools if not is_server_tool(tool)}
     deferred: dict[str, int | None] = {
         name: after for name, after in additions.items() if after and name in clients

@@ -77,8 +77,8 @@ class ContentReader:
     ) -> Iterator[UserContent | ToolResult]:
         """Yield a user message's content, and any tool results in it, as Anthropic has them.
 
-        Only the last message may raise, so that the app can tell its user. An earlier one is in a
-        checkpoint, and its error would come back on every turn.
+        Unsupported content raises only in the last message, so that the app can tell its user. An
+        earlier message is already in a checkpoint, and would raise again on every turn.
         """
         for kind, block in blocks_of(content):
             if kind == "tool_result":
@@ -136,7 +136,7 @@ class ContentReader:
     def _parts_or_placeholder(
         self, kind: str, block: Json, position: int, sender: Sender
     ) -> tuple[list[UserContent], bool]:
-        """Read a block that must not raise, and say whether it had to be replaced."""
+        """Return a block's parts, and True if a placeholder had to take their place."""
         try:
             parts = self.parts(kind, block, position)
         except UnsupportedContentError as problem:
@@ -159,7 +159,7 @@ def _is_error(block: Json) -> bool:
 
 
 def _is_only_text(kind: str, block: Json) -> bool:
-    """Say whether a block's text is all that it holds, apart from LangChain's bookkeeping."""
+    """Return True if a block's text is all that it holds, apart from LangChain's bookkeeping."""
     if "text" not in block or not (kind in TEXT_TYPES or len(block) == 1):
         return False
     others = {name for name in block.keys() - _TEXT_FIELDS if block[name] not in (None, [], {})}
@@ -167,7 +167,7 @@ def _is_only_text(kind: str, block: Json) -> bool:
 
 
 def _is_media(kind: str, block: Json) -> bool:
-    """Tell media from a tool's own record, which may well have a "type" such as "file"."""
+    """Return True for media, and False for a tool's own data with a "type" such as "file"."""
     if kind in MEDIA_TYPES or kind in ("audio", "video", "media"):
         return not is_record(block)
     return kind in _AUDIO_VIDEO_TYPES

@@ -19,13 +19,13 @@ _SIGNATURES = {
     "application/x-ole-storage": rb"\xd0\xcf\x11\xe0",  # older Office files
     "text/plain": rb"\xff\xfe|\xfe\xff",  # UTF-16
 }
-# What may start like text, and is not read as text: SVG, or RTF in a .doc file.
+# These can start like text, as SVG and RTF in a .doc file do, but are not read as text.
 _NEVER_TEXT = ("image/", "audio/", "video/", "application/pdf", "application/msword")
 _TEXT_ENDINGS = ("csv", "json", "xml", "yaml", "toml", "javascript", "x-sh", "sql")
 
 
 def file_type(source: Source) -> str:
-    """Return the MIME type to go by, which is generic or empty if nothing tells."""
+    """Return the declared MIME type or, if that is generic, the one that the bytes show."""
     if not source.is_generic or source.data is None:
         return source.mime_type
     start = _first_bytes(source.data)

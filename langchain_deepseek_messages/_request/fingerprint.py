@@ -27,9 +27,9 @@ class Fingerprint(TypedDict):
     tools: str  # "NAME:MARK" for each, in order, with spaces between
     turns: int
     step: int
-    marks: str  # of the history up to every `step`th turn
-    history: str  # of all of it
-    previous: str  # of as many turns as the thread's last request had, if it has that many
+    marks: str  # a checksum of the history up to every `step`th turn
+    history: str  # a checksum of the whole history
+    previous: str  # a checksum of as many turns as the thread's last request had, or empty
     # About the request's outcome:
     input_tokens: NotRequired[int]
     cached_tokens: NotRequired[int]
@@ -46,12 +46,12 @@ def _hex(checksum: int) -> str:
 
 
 def step_for(turns: int) -> int:
-    """Return a power of two, so that the marks of a shorter request are among a longer one's."""
+    """Return the turns between checksums: a power of two, so that any two requests line up."""
     return 1 << max(0, (turns - 1) // _MAX_MARKS).bit_length()
 
 
 def cut_points(messages: Sequence[Json], previous_turns: int) -> dict[int, int]:
-    """Return where the history's marks fall: each number of turns, with the messages up to it."""
+    """Map each count of turns that gets a checksum to the count of messages up to there."""
     starts = [index for index, turn in enumerate(messages) if turn["role"] != "system"]
     ends, count = [*starts[1:], len(messages)], len(starts)
     step = step_for(count)

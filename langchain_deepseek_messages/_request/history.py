@@ -51,7 +51,7 @@ def read_history(
 
 
 def _prompt_as_user_turn(conversation: Conversation) -> Conversation:
-    """The service needs a turn, where other providers answer a system prompt alone."""
+    """Send a lone system prompt as the user's, since the service needs at least one turn."""
     prompt = conversation.prompts[0]
     turns: list[WireTurn] = [{"role": "user", "content": [text_block(prompt)]}] if prompt else []
     return replace(conversation, turns=turns, prompts={0: ""})
@@ -72,7 +72,7 @@ class _TurnWriter(HistoryWalker):
     def conversation(self) -> Conversation:
         settings = self._config.settings
         hides_tools = self._config.tools_in_history and settings.tool_mode == "native"
-        if hides_tools and not settings.mid_conversation_tools:  # who sets it adds tools by hand
+        if hides_tools and not settings.mid_conversation_tools:  # then the user adds the tools
             self._tools.warn_of_unreachable()
         return Conversation(
             self._turns,

@@ -8,7 +8,7 @@ from ..replay import ReplayBlock
 
 
 class ReplyContent:
-    """The content of one of our replies, as its message holds it now."""
+    """The content of one of our replies, to be split into the blocks that its envelope lists."""
 
     __slots__ = ("_citations", "_web", "reasoning", "text")
 

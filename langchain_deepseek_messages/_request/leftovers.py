@@ -10,7 +10,7 @@ _ENCODING_FIELDS = frozenset({"base64", "file_data", "media_type", "mimeType", "
 
 
 def leftover_fields(block: Json, *, is_replaced: bool) -> Json:
-    """Return what the model sees neither in the media nor, if that is replaced, in its stand-in."""
+    """Return the fields of a media block that the model would not see, such as a caption."""
     used = _used_values(block, is_replaced=is_replaced)
     leftovers = {}
     for name, value in _unused(block, used, is_metadata=False).items():
@@ -22,7 +22,7 @@ def leftover_fields(block: Json, *, is_replaced: bool) -> Json:
 
 
 def _used_values(block: Json, *, is_replaced: bool) -> Json:
-    """Return, for each field that can be sent, the value that is."""
+    """Return the values that the media, or its placeholder, already shows, by field name."""
     source = read_source(block)
     is_document = not (is_replaced or holds_image(block, source))
     used: Json = {}

@@ -34,14 +34,14 @@ class Attachment:
         self.label = label
         self.sender: Sender = "user"
         self.placeholder: str | None = None
-        """What to send if it cannot be. None in the user's last message, which raises instead."""
+        """The text to send if the file cannot be sent. None means that the call raises instead."""
 
     def decode(self) -> bytes:
         return _decode(self.source, self.label)
 
 
 def is_record(block: Json) -> bool:
-    """Tell a tool's own data, such as a directory entry of type "file", from a media block."""
+    """Return True for a tool's own data, such as a directory entry, that looks like media."""
     source = read_source(block)
     if source.data is not None and (source.mime_type or "data" not in block):
         return False
@@ -118,9 +118,9 @@ def _decode_text(source: Source, label: str) -> str:
 
     data, declared = _decode(source, label), webencodings.lookup(source.charset)
     if declared and declared.name == "gbk":
-        declared = "gb18030"  # which browsers read it as, and which Python's codec lacks parts of
+        declared = "gb18030"  # browsers read GBK as this superset
     try:
-        if data.startswith(codecs.BOM_UTF32_LE):  # which would pass for UTF-16's
+        if data.startswith(codecs.BOM_UTF32_LE):  # it starts with UTF-16's BOM
             raise UnicodeError
         return str(webencodings.decode(data, declared or "utf-8", errors="strict")[0])
     except UnicodeError:

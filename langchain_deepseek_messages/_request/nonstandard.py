@@ -13,7 +13,7 @@ _SOURCE_FIELDS = {"base64": "data", "id": "id", "text": "text", "url": "url"}
 
 
 def wrap_nonstandard_blocks(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """Return the messages, with a copy for each one that LangChain could raise on."""
+    """Hide malformed blocks from LangChain, which converts blocks before us and could raise."""
     return [
         _wrapped(message)
         if type(message.content) is list and message.type in _WRAPPED_MESSAGES
@@ -34,7 +34,7 @@ def _wrapped(message: BaseMessage) -> BaseMessage:
 
 
 def _is_odd(block: Any) -> bool:
-    """Spot what only looks like media. Regular blocks stay as they are, so traces show them."""
+    """Return True if a block only looks like media. Real media is left for traces to show."""
     if not isinstance(block, dict):
         return False
     kind = block.get("type", "")

@@ -37,7 +37,7 @@ class Round:
 
     def __init__(self, warnings: Warnings) -> None:
         self.assistant_turns: list[AssistantTurn] = []
-        self.has_user_content = False  # results included; the next reply then starts a new round
+        self.has_user_content = False  # or results. The next reply then starts a new round
         self._tail: Tail = []
         self._unanswered: dict[str, list[PastCall]] = {}  # by id
         self._warnings = warnings

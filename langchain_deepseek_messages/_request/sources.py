@@ -22,14 +22,14 @@ _CHARSET = re.compile(r"""(?i);\s*charset\s*=\s*["']?([^;"']*)""")
 
 
 class Source(NamedTuple):
-    """Where an attachment's content is: in exactly one of the first four fields."""
+    """An attachment's content, which is in exactly one of the first four fields."""
 
     text: str | None
     data: str | None  # base64
     url: str | None
     file_id: str | None
     mime_type: str
-    is_generic: bool  # the label said nothing, so `mime_type` is at best a guess from the title
+    is_generic: bool  # no useful type was given, so `mime_type` is at best a guess from the title
     charset: str
     title: str
 

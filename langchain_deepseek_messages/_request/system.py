@@ -18,7 +18,7 @@ MODE_KEY = "system_updates"
 TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 _SEPARATOR = "\n\n"
-_FREE_CHARACTERS = 65_536  # of superseded prompts: too few to be worth a cache miss
+_FREE_CHARACTERS = 65_536  # dropping less than this of old prompts is not worth a cache miss
 
 
 def system_text(content: Any, position: int) -> str:
@@ -105,9 +105,10 @@ class PromptLog:
         return {after: self._placed[after].text for after in [0, *self._worth_keeping(turns)]}
 
     def _worth_keeping(self, turns: Sequence[WireTurn]) -> list[int]:
-        """Drop the superseded updates whenever they outweigh the history that they keep cached.
+        """Return the positions of the prompt updates to send.
 
-        Every appended note repeats the whole prompt, so keeping them all would be quadratic.
+        Sending old updates keeps the history cached. But each repeats the whole prompt, so they
+        are dropped whenever they have grown larger than that history.
         """
         kept: list[int] = []
         superseded = history = measured = 0

@@ -41,7 +41,7 @@ def normalize_tools(tools: Iterable[Any] | None) -> Tools:
 
 
 def _untitled(value: Any) -> Any:
-    """Copy a tool without titles, which a JSON Schema has and the class that it is of has not."""
+    """Copy a tool without titles, so that a class compares equal to its own JSON Schema."""
     if not isinstance(value, dict):
         return list(map(_untitled, value)) if isinstance(value, list) else value
     return {

@@ -26,11 +26,11 @@ class HistoryWalker(ABC):
 
     @abstractmethod
     def _write_system_run(self, run: list[tuple[int, BaseMessage]]) -> None:
-        """Take adjacent system messages, with their positions. The round is still open."""
+        """Write adjacent system messages. The round before them has not been written yet."""
 
     @abstractmethod
     def _write_round(self, pairs: list[TurnPair]) -> None:
-        """Take a finished round."""
+        """Write a finished round."""
 
     def walk(self, messages: Sequence[BaseMessage], *, is_excerpt: bool = False) -> None:
         """Read a history, or an excerpt of one, in which no message counts as the last."""
@@ -86,7 +86,7 @@ class HistoryWalker(ABC):
 
 
 def last_spoken(messages: Sequence[BaseMessage]) -> int | None:
-    """Return the last message's position, passing over the updates that middleware appends."""
+    """Return the position of the last message that is not a system message or a reminder."""
     for position in reversed(range(len(messages))):
         if standardize(messages[position], position)[0] not in ("system", "chat"):
             return position

@@ -41,7 +41,7 @@ class Warnings:
         self.note(AttachmentWarning, f"A placeholder is sent in place of content: {problem}")
 
     def mended_surrogates(self) -> None:
-        """Name the messages at fault. Looking only after the fact keeps clean histories fast."""
+        """Name the messages with broken Unicode. This runs only after encoding has failed."""
         messages, self._messages = self._messages, ()  # once is enough
         for position, message in enumerate(messages):
             fields = dict(message)

@@ -23,7 +23,7 @@ _GROWTH_BETWEEN_OUTPUTS = 1.05
 
 
 class Collector:
-    """Takes one reply, as a message or as chunks."""
+    """Gets the caller's value out of one reply, which comes as a message or as chunks."""
 
     def __init__(self, check: AnswerCheck, *, include_raw: bool) -> None:
         self.given: dict[str, Any] = {ARGUMENT: check}
@@ -42,7 +42,7 @@ class Collector:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        """Keep a failure for `result`, so that the raw pieces that are held back go out first."""
+        """Save an error for `result` to report, so that buffered raw chunks are yielded first."""
         if self._include_raw and isinstance(error, DeepSeekError):
             self._error = error
         return self._error is not None
@@ -61,14 +61,14 @@ class Collector:
         return self._new_preview() if fragments else []
 
     def is_stale(self) -> bool:
-        """Say whether an LLM cache gave an answer that the schema's class no longer takes."""
+        """Return True if an LLM cache gave an answer that the schema's class no longer takes."""
         if self._check.has_judged or not self._pieces:
             return False
         verdicts = self._check.verdicts_on(self._pieces[0])
         return bool(verdicts) and not any(isinstance(verdict, Valid) for verdict in verdicts)
 
     async def ais_stale(self) -> bool:
-        """Do so in a thread, if it would hold up the event loop."""
+        """Run `is_stale`, in a thread if it would hold up the event loop."""
         if self._check.has_judged or not self._pieces:
             return False
         is_slow = self._target.is_slow(len(str(self._pieces[0].tool_calls)))
@@ -87,7 +87,7 @@ class Collector:
     def result(self) -> Any:
         if self._error:
             is_about_reply = isinstance(self._error, ToolChoiceError | ContentRefusedError)
-            if not (is_about_reply and self._error.raw_message):  # nothing to parse came
+            if not (is_about_reply and self._error.raw_message):  # there is no reply to return
                 raise self._error
             return {"raw": self._error.raw_message, "parsed": None, "parsing_error": self._error}
         raw: Any = message_chunk_to_message(_added(self._pieces))

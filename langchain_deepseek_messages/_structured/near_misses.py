@@ -9,7 +9,7 @@ from .._wire.json import Json, parse_arguments
 
 
 class Unwrapper:
-    """Takes an answer, and each object in it, out from under a stray key."""
+    """Removes a stray wrapper, such as `{"arguments": ...}`, at any level of an answer."""
 
     def __init__(self, tool: Json, spellings: Spellings) -> None:
         self._name: str = tool["name"]
@@ -17,7 +17,7 @@ class Unwrapper:
         self._spellings = spellings
 
     def unwrapped(self, arguments: Json) -> Json:
-        """Return a copy, or raise ValueError if the reading is in doubt."""
+        """Return a copy without wrappers, or raise `ValueError` if that would lose a field."""
         shapes = _taking("object", _shapes([self._root], self._root))
         return self._with_fields_read(self._lifted(arguments, shapes, self._name), shapes)
 
@@ -58,7 +58,7 @@ def _may_wrap(value: object) -> bool:
 
 
 def decoded(value: Any, schemas: list[Any], root: Json) -> Any:
-    """Copy a value, decoding each list or object that is JSON text where no string may be."""
+    """Copy a value, and parse JSON text wherever the schema wants a list or an object."""
     if not isinstance(value, str | list | dict):
         return value
     shapes = _shapes(schemas, root)

@@ -24,7 +24,7 @@ _FENCED = re.compile(r"(?is)```(?:json)?(.*)```")
 
 
 class Target:
-    """Takes a pydantic class, a TypedDict, a JSON Schema, a tool definition, or None."""
+    """Wraps a pydantic class, a TypedDict, a JSON Schema or a tool. None means any object."""
 
     _may_be_from_class = False  # for a pickle that was made before this attribute existed
 
@@ -53,7 +53,7 @@ class Target:
         return f"{self._class.__module__}.{self._class.__qualname__}" if self._class else "schema"
 
     def is_slow(self, characters: int) -> bool:
-        """Say whether checking an answer of this size would hold up an event loop."""
+        """Return True if checking an answer of this size would hold up an event loop."""
         must_import = self._class is None and "jsonschema" not in sys.modules
         return must_import or characters > _LARGE_CHARACTERS
 
@@ -130,7 +130,7 @@ class Target:
 
 
 def _takes_only_objects(schema: Json) -> bool:
-    """Unlike `describes_object`, look at what a root with no type says in other ways."""
+    """Return True if only objects match, judging by references and unions as well as `type`."""
     root = follow_pointer(schema, schema.get("$ref"))
     root = root if isinstance(root, dict) else schema
     options = [root.get(keyword) for keyword in ("anyOf", "oneOf", "allOf")]

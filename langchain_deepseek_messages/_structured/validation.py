@@ -35,7 +35,7 @@ def _pattern(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Va
     try:
         if isinstance(value, str) and not matches(rule, value):
             yield ValidationError(f"{value!r} does not match {rule!r}")
-    except re.error as cause:  # dropped in the end; to count it as a match would break `oneOf`
+    except re.error as cause:  # filtered out later, since a match here would break `oneOf`
         yield ValidationError(f"{rule!r} cannot be compiled", cause=cause)
 
 
@@ -121,7 +121,7 @@ def validate(value: object, schema: Json, *, may_be_from_class: bool) -> None:
 
 
 def _is_certain(error: ValidationError) -> bool:
-    """Say whether an error stands, whatever the patterns that did not compile would have said."""
+    """Return True if an error does not depend on a pattern that could not be compiled."""
     return error.cause is None and all(map(_is_certain, error.context or ()))
 
 

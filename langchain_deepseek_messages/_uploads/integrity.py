@@ -8,7 +8,7 @@ _PNG_FRAMING_BYTES = 12  # a chunk's length, type and checksum
 
 
 def is_cut(data: bytes, kind: str) -> bool:
-    """Say whether an image plainly lacks its end."""
+    """Return True if an image plainly lacks its end."""
     if kind == "webp":
         return len(data) < 8 + int.from_bytes(data[4:8], "little")
     return {"png": b"IEND", "jpeg": b"\xff\xd9"}.get(kind, b"") not in data

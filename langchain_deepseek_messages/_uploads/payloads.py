@@ -63,7 +63,7 @@ def payload_of(attachment: Attachment, policy: AttachmentPolicy, account: Accoun
     """Check, and if need be convert, an attachment that came as base64. This is slow work."""
     data = attachment.source.data or ""
     is_image = attachment.kind == "image"
-    # Before anything is decoded; the slack is for base64 that is wrapped in lines.
+    # Check before decoding. The ratio is under 3/4, since base64 may be wrapped in lines.
     _check_size(attachment, len(data) * 7 // 10, policy.max_source_bytes if is_image else None)
     key = (
         hashlib.sha256(data.encode(errors="replace")).digest(),

@@ -80,7 +80,7 @@ class AttachmentPlan:
         self._limit_documents()
 
     def _limit_documents(self) -> None:
-        """Drop the oldest documents, the tools' first, in steps, so the prompt seldom changes."""
+        """Drop the oldest documents, tools' before users', in steps that keep the cache warm."""
         problem = f"is past DeepSeek's limit of {MAX_DOCUMENTS} documents in a request"
         for sender in ("tool", "user"):
             steps = math.ceil(max(0, len(self.documents) - MAX_DOCUMENTS) / _DOCUMENTS_STEP)

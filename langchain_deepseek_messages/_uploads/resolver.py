@@ -29,7 +29,7 @@ _REFUSAL_SECONDS = 86_400
 
 
 class Resolver:
-    """The attachments of one call."""
+    """Resolves the attachments of each request of one call."""
 
     _plan: AttachmentPlan
 
@@ -53,7 +53,7 @@ class Resolver:
 
         Args:
             attachments: Those of the request.
-            left_out: The labels of those to send a placeholder for, with no warning yet.
+            left_out: The labels of those to replace by placeholders. No warning is given here.
             stale: The ids of uploads that the service no longer has.
         """
         self._plan = plan = yield from Invoke(self._make_plan, attachments)

@@ -1,4 +1,8 @@
-"""Images and documents: the policy for sending them, and a client for the Files API."""
+"""Images and documents: the policy for sending them, and a client for the Files API.
+
+The model uploads attachments by itself, as its `AttachmentPolicy` says. Use `model.files`, which is
+a `FilesClient`, only to manage stored files yourself.
+"""
 
 from ._client import FilesClient
 from ._files import FileInfo, FilePage

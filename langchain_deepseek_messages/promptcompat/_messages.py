@@ -86,7 +86,7 @@ class PromptReply(ModelReply):
             super().append(part, text)
 
     def settle(self) -> None:
-        if self.stop_reason or self.calls:  # else it broke, and showing more could bar a retry
+        if self.stop_reason or self.calls:  # after a break, showing more could prevent a retry
             self._apply(self._parser.finish())
         if self.stop_reason == "end_turn" and self.calls:
             self.stop_reason = "tool_use"
@@ -94,7 +94,7 @@ class PromptReply(ModelReply):
         super().settle()
 
     def _reject_drafts(self) -> None:
-        """Reject calls ahead of a `</think>`: the backend's template had opened the reasoning."""
+        """Reject calls that come before a `</think>`, since they were part of the reasoning."""
         in_reasoning = False
         for part in reversed(self.parts):
             if isinstance(part, TextPart) and "</think>" in part.text:

@@ -84,7 +84,7 @@ class ReplyParser:
 
     def __init__(self, tool_names: Collection[str], *, starts_in_reasoning: bool = False) -> None:
         self._tool_names = frozenset(tool_names)
-        # A state reads on from `_at`, and returns False when it needs more text.
+        # Each state is a method that reads from `_at`, and returns False when it needs more text.
         self._state: Callable[[], bool] = self._reasoning if starts_in_reasoning else self._start
         self._closers = tuple(_REASONING_LABELS.values())
         self._text, self._at, self._ended = "", 0, False

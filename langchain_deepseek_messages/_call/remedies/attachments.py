@@ -28,7 +28,7 @@ def replace_refused(call: Call, log: Log) -> Request | None:
 
 
 def learn(call: Call, success: Answered) -> None:
-    """Remember what the request went through without, so that later turns send the same."""
+    """Remember which attachments had to be left out, so that later turns leave them out too."""
     request = success.request
     for item in success.body.blocks:
         if item.label in request.omitted or item.label in request.suspected:
@@ -49,9 +49,10 @@ def _without_stale(call: Call, last: Rejected, named: Sequence[str]) -> Request 
 
 
 def _without_image(last: Rejected, place: Sequence[int], tries: int) -> Request | None:
-    """Leave out the image that is named, or else each of the newest alone, and at last all.
+    """Leave out the image that the error names.
 
-    A refused request costs nothing.
+    If it names none, leave out one image at a time from the newest, and finally all of them. A
+    refused request costs nothing.
     """
     request, blocks = last.request, last.body.blocks
     sent = {item for item in blocks if blocks[item]["type"] == "image"}

@@ -40,7 +40,7 @@ def make_room(call: Call, log: Log) -> Request | None:
 
 
 def _has_grown(overflows: list[ContextWindowExceededError]) -> bool:
-    """Spot a count that is only a lower bound: it rises as `max_tokens` falls."""
+    """Return True if the reported input rose as `max_tokens` fell, as vLLM's lower bound does."""
     counts = [error.input_tokens or 0 for error in overflows[-2:]]
     return 0 < counts[0] < counts[-1]
 
@@ -61,7 +61,7 @@ class _Fit:
         self._droppable = sum(self._sizes[request.dropped_reasoning :])
 
     def by_count(self, limit: int, input_tokens: int, size: int) -> Request | None:
-        """Leave the reply the room that it deserves or, failing that, the least that will do."""
+        """Make room for a reply of the usual size or, failing that, of the smallest useful size."""
         room = limit - input_tokens
         tokens_per_byte = max(input_tokens / size, _MIN_TOKENS_PER_BYTE)
         for wanted in (self._wanted, self._least):

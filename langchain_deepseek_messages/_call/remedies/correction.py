@@ -1,4 +1,4 @@
-"""Sends an unusable reply back to the model, unseen. Unless that works, the reply stays."""
+"""Sends an unusable reply back to the model. The correction is shown only if it is good."""
 
 from dataclasses import replace
 

@@ -1,6 +1,8 @@
-"""Makes a forced tool choice a guarantee, and keeps thinking and the cache as long as it can.
+"""Gets a tool call from a model that was required to make one, and did not.
 
-It reminds the model first. Then it names the tool with thinking off, after asking which.
+DeepSeek cannot force a call while it thinks. So the model is first reminded, which keeps thinking
+and the cache. Only then is a tool forced with thinking off. If several are allowed, one more
+request asks the model which.
 """
 
 from dataclasses import replace
@@ -32,7 +34,7 @@ def force_call(call: Call, log: Log) -> Request | None:
     logger.info("Follow-up: a tool call is required, and the reply has no valid one")
     problem = ReplyProblem("no call", miswritten_calls(last.reply), reminder(call, choice))
     request = call.follow_up(last.request, last.reply, problem)
-    # High safety is never given up, so all that is left under it is to ask again.
+    # High safety needs thinking and is never dropped, so with it we can only ask again.
     return request if len(shown) == 1 or call.config.has_high_safety else _last_resort(request)
 
 
@@ -45,7 +47,7 @@ def reminder(call: Call, choice: ToolChoice) -> str:
 
 
 def lacks_call(call: Call, log: Log) -> bool:
-    """Say whether a call is required, has not come, and might with more pressure."""
+    """Return True if a required call has not come, and the service has not yet forced one."""
     first = log[0].request
     if not first.tool_choice.must_call:
         return False
@@ -55,7 +57,7 @@ def lacks_call(call: Call, log: Log) -> bool:
 
 
 def _last_resort(request: Request) -> Request:
-    """Turn thinking off, which extended mode allows only once it is left."""
+    """Force a call. Thinking can be off only without the title and DeepSeek's web tools."""
     choice = request.tool_choice
     tools = [t for t in request.conversation.tools if t.get("type") not in DEEPSEEK_WEB_TOOLS]
     request = replace(request, thinking=False, title=False)

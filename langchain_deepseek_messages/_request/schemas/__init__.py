@@ -1,1 +1,5 @@
-"""From any way of describing a tool to a JSON Schema that the service accepts."""
+"""Turns any description of a tool into a JSON Schema that the service accepts.
+
+`definitions` finds the name, description and schema in a function, a class or a dict. `repair`
+copies that schema, and changes only what the service would refuse.
+"""

@@ -42,7 +42,7 @@ def with_literal_dashes(pattern: str) -> str:
 
 
 def is_plausible_pattern(pattern: object) -> bool:
-    """Spot what no regex engine takes. Python's cannot judge, as the service's takes more."""
+    """Return False if no regex engine would accept this. The service accepts more than `re`."""
     if not isinstance(pattern, str):
         return False
     bare = _ESCAPE_OR_CLASS.sub("x", pattern)
@@ -52,7 +52,7 @@ def is_plausible_pattern(pattern: object) -> bool:
 
 
 def _has_reversed_range(part: str) -> bool:
-    """Spot `[z-a]`. An end that is an escape is left for the service to judge."""
+    """Return True for `[z-a]`. An end that is an escape is left for the service to judge."""
     members = _CLASS_MEMBER.findall(part[1:-1].removeprefix("^")) if part[0] == "[" else []
     return any(len(low) == len(high) == 1 and low > high for low, high in members)
 

@@ -13,7 +13,7 @@ Path = tuple[str, ...]
 
 TABLES = ("$defs", "definitions")
 
-# Inlining is given up only past both: small schemas must keep the bytes that threads have cached.
+# References are inlined unless that passes both limits, so that cached prompts keep their bytes.
 _MAX_INLINED_CHARACTERS = 100_000
 _MAX_INLINED_GROWTH = 8
 _BASE_URI = "file:///"  # only so that relative ids can be joined
@@ -102,14 +102,14 @@ def has_references(schema: Json) -> bool:
 
 
 def can_inline(schema: Json) -> bool:
-    """Say whether the references can be written out, with nothing lost and without blowing up."""
+    """Return True if the references can be inlined with nothing lost, and at a modest size."""
     sizes: dict[int, float] = {}
 
     def inlined_size(value: Any) -> float:
         if not isinstance(value, dict | list):
             return len(str(value)) + 2
         if id(value) not in sizes:
-            sizes[id(value)] = float("inf")  # which it stays if it leads back to itself
+            sizes[id(value)] = float("inf")  # a circular reference reads this
             items = [*value, *value.values()] if isinstance(value, dict) else value
             sizes[id(value)] = sum(map(inlined_size, items)) + target_size(value)
         return sizes[id(value)]

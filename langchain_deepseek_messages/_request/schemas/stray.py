@@ -13,12 +13,12 @@ Spellings = Mapping[str, set[str]]
 
 
 def stray_key(arguments: Json, schema: Json, name: str) -> str | None:
-    """Return the key under which the real arguments are. The tool would run on its defaults."""
+    """Return the key that wraps the real arguments, if any. A tool would silently ignore them."""
     return stray_key_among(arguments, list(alternatives(schema, schema)), name, {})
 
 
 def stray_key_among(value: Json, shapes: list[Json], name: str, spellings: Spellings) -> str | None:
-    """Do so for an object that may have any of these shapes, in a call to the tool `name`."""
+    """Return the key that wraps an object's real fields, given the schemas that it may match."""
     suspects = [key for key in (*CALL_KEYS, "properties", name) if key and key in value]
     if not suspects or any(map(_describes_other_keys, shapes)):
         return None
@@ -44,7 +44,7 @@ def _describes_other_keys(shape: Json) -> bool:
 
 
 def _is_whole_call(value: Json, key: str, name: str) -> bool:
-    """Spot `{"name": ..., "arguments": ...}`, whose name would pass for a field."""
+    """Return True for `{"name": ..., "arguments": ...}`, whose name would pass for a field."""
     return bool(name) and key in CALL_KEYS and value == {"name": name, key: value[key]}
 
 
