@@ -5,6 +5,7 @@ import math
 import struct
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import cast
 
@@ -71,7 +72,7 @@ def fit(
                     image.load()  # which fails if it is cut, and not if something was appended
                 return data, kind, False
             kind = kind or str(image.format).lower()
-            return _convert(image, kind, policy)
+            return _convert_in_new_thread(image, kind, policy)
     except _BOMB:
         problem = f"has too many pixels to decode safely. The limit is {policy.max_source_pixels:,}"
         raise UnsupportedContentError(f"{label} {problem}.") from None
@@ -96,6 +97,24 @@ def _opened(data: bytes, kind: str | None, policy: AttachmentPolicy) -> Iterator
             if kind:
                 room.enter_context(_limit.room_for(image.width * image.height))
             yield image
+
+
+def _convert_in_new_thread(
+    image: Image.Image, kind: str, policy: AttachmentPolicy
+) -> tuple[bytes, str, bool]:
+    """glibc keeps freed memory for as long as its thread lives, so each worker would hold some."""
+    outcome: Future[tuple[bytes, str, bool]] = Future()
+
+    def convert() -> None:
+        try:
+            outcome.set_result(_convert(image, kind, policy))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=convert, daemon=True)
+    thread.start()
+    thread.join()
+    return outcome.result()
 
 
 def _convert(image: Image.Image, kind: str, policy: AttachmentPolicy) -> tuple[bytes, str, bool]:
