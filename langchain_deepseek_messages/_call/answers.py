@@ -2,7 +2,7 @@
 
 import uuid
 
-from .._request.schemas.stray import CALL_KEYS
+from .._request.schemas.stray import CALL_KEYS, wrapped_object
 from .._request.tools import wire_name
 from .._response.message import CallResult
 from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
@@ -22,7 +22,10 @@ def read_text_as_answer(reply: ModelReply, check: AnswerCheck) -> None:
     if reply.calls or name not in reply.tool_names:
         return
     arguments = check.target.arguments_in(reply.text)
-    if arguments is None or _is_written_call(arguments, reply):
+    if arguments and _is_written_call(arguments, reply):
+        inner = [value for key, value in arguments.items() if (key, value) != ("name", name)]
+        arguments = wrapped_object(inner[0]) if len(inner) == 1 else None  # or it is another tool's
+    if arguments is None:
         return
     call = reply.open_call(f"call_{uuid.uuid4().hex[:24]}", name)
     call.arguments = arguments

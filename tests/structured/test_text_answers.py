@@ -41,6 +41,13 @@ def test_json_mode_gives_it_bare_on_every_route(route, output_version):
     assert (reply.text, reply.tool_calls) == ('{"name":"Oslo"}', [])
 
 
+def test_the_answers_own_call_written_as_json_is_the_answer():
+    emulator = Emulator(lambda r: f'{{"name": "{r.tool_names[0]}", "arguments": {OSLO}}}')
+    model = emulator.chat_model()
+    assert model.with_structured_output(City).invoke("Go") == City(name="Oslo")
+    assert model.invoke("Go", response_format=JSON_MODE).text == '{"name":"Oslo"}'
+
+
 def test_the_raw_reply_has_the_call_and_can_be_cached():
     model = Emulator([OSLO]).chat_model(cache=InMemoryCache())
     for _ in range(2):
@@ -71,7 +78,7 @@ def test_an_invalid_answer_is_sent_back_with_the_reason():
         f"For example: {OSLO}",
         f'{OSLO}\n{{"name": "Rome"}}',
         f"```json\n{OSLO}\n```\n```json\n{OSLO}\n```",
-        '{"name": "City", "arguments": {"name": "Rome"}}',
+        '{"name": "City", "arguments": {"name": "Rome"}, "input": {"name": "Oslo"}}',
         '["Rome"]',
     ],
 )
