@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Tests start many Python processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chat test lint bench bench-admission bench-store bill soak endurance test-lowest test-newest test-postgres test-servers
+.PHONY: demo chat test lint bench bench-admission bench-store bill soak endurance test-lowest test-newest test-postgres test-servers test-thinking
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -63,7 +63,12 @@ test-servers: $(VENV)/dev.stamp $(addprefix $(SERVERS)/,llama ollama litellm smo
 	micromamba list -p $(abspath $(SERVERS))/llama | grep ' llama.cpp '
 	micromamba list -p $(abspath $(SERVERS))/ollama | grep ' ollama '
 	$(BIN)/uv pip list -q --python $(SERVERS)/litellm | grep '^litellm '
-	SERVERS=$(SERVERS) $(BIN)/pytest -q servers $(ARGS)
+	SERVERS=$(SERVERS) $(BIN)/pytest -q servers/test_hosts.py $(ARGS)
+
+# Needs micromamba, a download of 6 GB, and about 2 GB in $(SERVERS).
+test-thinking: $(VENV)/dev.stamp $(addprefix $(SERVERS)/,ollama thinker.gguf)
+	micromamba list -p $(abspath $(SERVERS))/ollama | grep ' ollama '
+	SERVERS=$(SERVERS) $(BIN)/pytest -q --durations=0 servers/test_thinking.py $(ARGS)
 
 $(SERVERS)/llama: PACKAGE = llama.cpp
 $(SERVERS)/ollama: PACKAGE = ollama
@@ -74,11 +79,12 @@ $(SERVERS)/litellm: | $(BIN)/uv
 	$(BIN)/uv venv -q --python $(BIN)/python $@
 	$(BIN)/uv pip install -q --python $@ 'litellm[proxy]' || { rm -r $@; false; }
 
-$(SERVERS)/smol.gguf: | $(BIN)/uv
+$(SERVERS)/smol.gguf: MODEL = HuggingFaceTB/SmolLM2-360M-Instruct
+$(SERVERS)/thinker.gguf: MODEL = HuggingFaceTB/SmolLM3-3B
+$(SERVERS)/smol.gguf $(SERVERS)/thinker.gguf: | $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(SERVERS)/gguf
 	$(BIN)/uv pip install -q --python $(SERVERS)/gguf gguf huggingface_hub ml_dtypes safetensors
-	HF_HUB_DISABLE_TELEMETRY=1 $(SERVERS)/gguf/bin/python servers/make_gguf.py \
-		HuggingFaceTB/SmolLM2-360M-Instruct $@.part
+	HF_HUB_DISABLE_TELEMETRY=1 $(SERVERS)/gguf/bin/python servers/make_gguf.py $(MODEL) $@.part
 	mv $@.part $@
 
 $(BIN)/uv:

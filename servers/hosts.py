@@ -87,15 +87,31 @@ def llama_server(folder):
         yield Host("llama-server", url, MODEL_FILE.name, SMALL_MODEL)
 
 
-@contextmanager
 def ollama(folder):
+    return _ollama(folder, f"FROM {MODEL_FILE}\n", SMALL_MODEL, CONTEXT)
+
+
+def thinking_ollama(folder):
+    """SmolLM3, under a chat template that shows it its past thinking and tool calls."""
+    template = Path(__file__).with_name("smollm3.template").read_text()
+    modelfile = f'FROM {INSTALLED / "thinker.gguf"}\nTEMPLATE """{template}"""\n'
+    modelfile += "PARAMETER repeat_penalty 1\n"  # the default penalty distorts JSON
+    if threads := os.environ.get("THREADS"):  # they spin, so each needs a core to itself
+        modelfile += f"PARAMETER num_thread {threads}\n"
+    # Ollama sends nothing while it reads a prompt, which takes minutes on a small machine.
+    settings = {"temperature": 0, "max_tokens": 700, "timeout": 900}
+    return _ollama(folder, modelfile, settings, 2 * CONTEXT)
+
+
+@contextmanager
+def _ollama(folder, modelfile, settings, context):
     address, program = f"127.0.0.1:{_free_port()}", INSTALLED / "ollama/bin/ollama"
     environment = {
         "OLLAMA_HOST": address,
         "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_CONTEXT_LENGTH": str(CONTEXT),
+        "OLLAMA_CONTEXT_LENGTH": str(context),
     }
-    (folder / "Modelfile").write_text(f"FROM {MODEL_FILE}\n")
+    (folder / "Modelfile").write_text(modelfile)
     with _running([program, "serve"], f"http://{address}/api/version", folder, environment):
         create = [program, "create", "smol", "--file", folder / "Modelfile"]
         subprocess.run(
@@ -104,7 +120,7 @@ def ollama(folder):
             check=True,
             capture_output=True,
         )
-        yield Host("ollama", f"http://{address}", "smol", SMALL_MODEL)
+        yield Host("ollama", f"http://{address}", "smol", settings)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Downloads a small Llama-style model, and writes the GGUF file that llama.cpp and Ollama read.
+"""Downloads a SmolLM model, and writes the GGUF file that llama.cpp and Ollama read.
 
 It runs in an environment of its own, with `gguf`, `huggingface_hub`, `safetensors` and `ml_dtypes`.
 """
@@ -6,13 +6,34 @@ It runs in an environment of its own, with `gguf`, `huggingface_hub`, `safetenso
 import json
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
 import ml_dtypes  # noqa: F401  # teaches numpy the bfloat16 that the weights are in
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
+from safetensors import safe_open
 
-QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
+Q4_0 = gguf.GGMLQuantizationType.Q4_0
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
+
+
+class Recipe(NamedTuple):
+    weight_files: list[str]
+    pre_tokenizer: str
+    quantization: gguf.GGMLQuantizationType
+    file_type: gguf.LlamaFileType
+
+
+# By the `model_type` of config.json, which is also llama.cpp's name for the architecture.
+RECIPES = {
+    "llama": Recipe(["model.safetensors"], "smollm", Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
+    "smollm3": Recipe(
+        ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"],
+        "smaug-bpe",
+        Q4_0,
+        gguf.LlamaFileType.MOSTLY_Q4_0,
+    ),
+}
 
 
 def read_json(repository, name):
@@ -28,26 +49,29 @@ def describe_network(writer, config):
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
 
 
 def describe_tokenizer(writer, repository, config):
     tokenizer = read_json(repository, "tokenizer.json")
-    ids = tokenizer["model"]["vocab"]
-    tokens = sorted(ids, key=ids.__getitem__)
-    control = {token["content"] for token in tokenizer["added_tokens"]}
-    kinds = [
-        gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens
-    ]
+    tokens = {
+        number: (text, gguf.TokenType.NORMAL)
+        for text, number in tokenizer["model"]["vocab"].items()
+    }
+    for added in tokenizer["added_tokens"]:
+        # A server hides control tokens, and has to see `<think>` and `<tool_call>`.
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = (added["content"], kind)
+    texts, kinds = zip(*(tokens[number] for number in range(len(tokens))), strict=True)
+    merges = tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
+    writer.add_token_list(texts)
     writer.add_token_types(kinds)
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(read_json(repository, "tokenizer_config.json")["chat_template"])
+    if template := read_json(repository, "tokenizer_config.json").get("chat_template"):
+        writer.add_chat_template(template)
 
 
 def interleave_halves(weights, heads):
@@ -56,10 +80,17 @@ def interleave_halves(weights, heads):
     return by_half.transpose(0, 2, 1, 3).reshape(weights.shape)
 
 
-def add_weights(writer, repository, config):
+def read_weights(repository, files):
+    """Yield each tensor with its name, so that only one is in memory at full precision."""
+    for file in files:
+        with safe_open(hf_hub_download(repository, file), "numpy") as tensors:
+            for name in tensors.offset_keys():
+                yield name, tensors.get_tensor(name).astype("float32")
+
+
+def add_weights(writer, repository, config, recipe):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, stored in load_file(hf_hub_download(repository, "model.safetensors")).items():
-        weights = stored.astype("float32")
+    for name, weights in read_weights(repository, recipe.weight_files):
         if "q_proj" in name:
             weights = interleave_halves(weights, config["num_attention_heads"])
         elif "k_proj" in name:
@@ -68,14 +99,19 @@ def add_weights(writer, repository, config):
         if weights.ndim == 1:
             writer.add_tensor(target, weights)
         else:
-            writer.add_tensor(target, gguf.quantize(weights, QUANTIZATION), raw_dtype=QUANTIZATION)
+            quantization = Q8_0 if "embed_tokens" in name else recipe.quantization
+            writer.add_tensor(target, gguf.quantize(weights, quantization), raw_dtype=quantization)
 
 
 def main(repository, path):
-    config, writer = read_json(repository, "config.json"), gguf.GGUFWriter(path, "llama")
+    config = read_json(repository, "config.json")
+    recipe = RECIPES[config["model_type"]]
+    writer = gguf.GGUFWriter(path, config["model_type"])
+    writer.add_file_type(recipe.file_type)
+    writer.add_tokenizer_pre(recipe.pre_tokenizer)
     describe_network(writer, config)
     describe_tokenizer(writer, repository, config)
-    add_weights(writer, repository, config)
+    add_weights(writer, repository, config, recipe)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
