@@ -37,8 +37,7 @@ from ._flow import drivers
 from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
 from ._http.session import Clients
-from ._request.nonstandard import wrap_nonstandard_blocks
-from ._request.roles import to_message
+from ._request.messages import to_message, wrap_nonstandard_blocks
 from ._request.tools import normalize_tools
 from ._response.message import PROVIDER, generation_info
 from ._structured import answer_check

@@ -2,14 +2,14 @@
 
 import uuid
 
-from .._request.schemas.stray import CALL_KEYS, wrapped_object
 from .._request.tools import wire_name
 from .._response.message import CallResult
 from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
 from .._response.reply import ModelReply
 from .._structured.answer_check import AnswerCheck
+from .._structured.near_misses import CALL_KEYS
 from .._support.warn import warn
-from .._wire.json import Json, encode
+from .._wire.json import Json, encode, wrapped_object
 from ..errors import ReplyWarning
 
 

@@ -9,8 +9,8 @@ from .._config.call_config import CallConfig
 from .._request.body import build_body
 from .._request.fingerprint import build_fingerprint, cut_points
 from .._request.media import Attachment
+from .._request.pending_warnings import Warnings
 from .._request.turns import WireTurn
-from .._request.warnings import Warnings
 from .._wire.blocks import thinking_block
 from .._wire.json import Json, encode, mend_surrogates
 from ..errors import HistoryWarning, InvalidRequestError

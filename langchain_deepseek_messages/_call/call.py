@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from .._account.api import Api
 from .._config.call_config import CallConfig
 from .._request.history import read_history
-from .._request.warnings import Warnings
+from .._request.pending_warnings import Warnings
 from .._response.message import CallResult
 from .._response.reply import Listener, ModelReply
 from .._structured.answer_check import AnswerCheck

@@ -8,7 +8,7 @@ from .._config.call_config import CallConfig
 from .._request.body import native_input
 from .._response.reply import ModelReply
 from .._wire.json import Json
-from ..promptcompat._messages import PromptReply, prompt_input
+from ..promptcompat._prompt_mode import PromptReply, prompt_input
 
 
 class ToolMode(NamedTuple):

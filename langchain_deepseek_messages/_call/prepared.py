@@ -14,9 +14,9 @@ from .._http.pool import Pool
 from .._http.session import Clients
 from .._request.history import read_history
 from .._request.media import Attachment
+from .._request.pending_warnings import Warnings
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools
-from .._request.warnings import Warnings
 from .._response.chunks import ChunkWriter
 from .._response.message import CallResult
 from .._response.reply import UNWATCHED

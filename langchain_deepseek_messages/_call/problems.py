@@ -6,13 +6,13 @@ from functools import partial
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from .._flow.steps import Flow, Invoke
-from .._request.claude_tools import missing_file_arguments
 from .._request.schemas.references import follow_pointer
-from .._request.schemas.stray import stray_key
+from .._request.tools import missing_file_arguments
 from .._response.message import CallResult
 from .._response.parts import ToolCallPart
 from .._response.reply import MALFORMED, NAMELESS, ModelReply
 from .._structured.answer_check import AnswerCheck, Invalid
+from .._structured.near_misses import stray_key
 from .._wire.json import Json
 from .answers import read_text_as_answer
 

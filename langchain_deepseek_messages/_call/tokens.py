@@ -9,11 +9,11 @@ from langchain_core.messages import BaseMessage
 from .._config.call_config import CallConfig
 from .._request.history import read_history
 from .._request.media import Attachment
+from .._request.pending_warnings import Warnings
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
 from .._request.turns import UserBlock
-from .._request.warnings import Warnings
-from .._uploads.budget import count_over_budget
+from .._uploads.plan import count_over_budget
 from .._wire.blocks import AssistantBlock
 from .._wire.json import Json, encode
 from .modes import tool_mode

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding
 
 from .._support.warn import warn
-from .._wire.web import server_tool_type
+from .._wire.blocks import server_tool_type
 from ..errors import SettingsWarning
 from .arguments import BOUND_CREDENTIALS, BOUND_HEADERS, CREDENTIALS, TOOL_ARGUMENTS
 from .secrets import hide_secrets

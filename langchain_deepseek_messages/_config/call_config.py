@@ -13,8 +13,8 @@ from .._http.endpoint import (
     Endpoint,
     resolve_root,
 )
+from .._wire.blocks import DEEPSEEK_WEB_TOOLS, server_tool_type
 from .._wire.json import Json, option_of
-from .._wire.web import DEEPSEEK_WEB_TOOLS, server_tool_type
 from ..catalog import Catalog, Currency, Prices
 from .arguments import CREDENTIALS, JSON_MODE, TOOL_ARGUMENTS, read_arguments, without_credentials
 from .fields import names_with

@@ -2,20 +2,26 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from .._wire.blocks import AssistantBlock, TextBlock, text_block, thinking_block
+from .._wire.blocks import (
+    AssistantBlock,
+    TextBlock,
+    ThinkingBlock,
+    WebBlock,
+    text_block,
+    thinking_block,
+    wire_block,
+    wire_citations,
+)
 from .._wire.json import Json
-from .._wire.web import wire_block, wire_citations
 from ..errors import HistoryWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, UnusableEnvelopeError, align
 from .content import CALL_TYPES, REASONING_TYPES, TEXT_TYPES, ToolResult, blocks_of
-from .foreign import readable_text
-from .layout import ReplyContent
-from .roles import read_openai_call
-from .warnings import Warnings
+from .messages import read_openai_call, readable_text
+from .pending_warnings import Warnings
 
 
 @dataclass(slots=True, eq=False)
@@ -87,9 +93,8 @@ class AssistantReader:
             turn.reasoning_window = envelope["reasoning_window"]
         if message.invalid_tool_calls:
             _restore_order(turn.calls, entries)
-            turn.withdrawn_ids = {
-                entry.get("id", "") for entry in entries if entry.get("abandoned")
-            } - {""}
+            abandoned = [entry for entry in entries if entry.get("abandoned")]
+            turn.withdrawn_ids = {entry.get("id", "") for entry in abandoned} - {""}
             turn.calls = [call for call in turn.calls if call.id not in turn.withdrawn_ids]
 
     def _read_blocks(
@@ -120,9 +125,8 @@ class AssistantReader:
             return [web_block]
         problem = f"has a {kind[:40]!r} block that cannot be replayed"
         readable = readable_text(kind, block)
-        self._warnings.repair(
-            position, problem, "it goes as text" if readable else "it is left out"
-        )
+        remedy = "it goes as text" if readable else "it is left out"
+        self._warnings.repair(position, problem, remedy)
         return [text_block(readable)] if readable else []
 
     def _side_reasoning(self, extra: Json, position: int) -> str:
@@ -169,9 +173,8 @@ def _read_calls(message: AIMessage, position: int, inline_calls: list[Json]) -> 
     calls = []
     for call in given:
         arguments = call["args"] if isinstance(call.get("args"), dict) else None
-        calls.append(
-            PastCall(position, call.get("id") or "", call.get("name") or "unknown", arguments)
-        )
+        name = call.get("name") or "unknown"
+        calls.append(PastCall(position, call.get("id") or "", name, arguments))
     return calls
 
 
@@ -191,3 +194,62 @@ def _restore_order(calls: list[PastCall], entries: list[ReplayBlock]) -> None:
     """Sort calls as the envelope has them, since a message keeps invalid ones in another list."""
     ranks = {block.get("id"): rank for rank, block in enumerate(entries)}
     calls.sort(key=lambda call: ranks.get(call.id, len(entries)))
+
+
+class ReplyContent:
+    """The content of one of our replies, to be split into the blocks that its envelope lists."""
+
+    __slots__ = ("_citations", "_web", "reasoning", "text")
+
+    def __init__(self, blocks: list[AssistantBlock]) -> None:
+        self._citations: dict[int, list[Json]] = {}  # by where their text starts
+        self._web: dict[tuple[str, str], list[WebBlock]] = {}  # by envelope kind and id
+        texts, thoughts, length = [], [], 0
+        for block in blocks:
+            if block["type"] == "text":
+                if "citations" in block:
+                    self._citations[length] = block["citations"]
+                texts.append(block["text"])
+                length += len(block["text"])
+            elif block["type"] == "thinking":
+                thoughts.append(block["thinking"])
+            elif block["type"] == "server_tool_use":
+                self._web.setdefault(("server_tool_use", block["id"]), []).append(block)
+            elif block["type"] != "tool_use":
+                self._web.setdefault(("server_tool_result", block["tool_use_id"]), []).append(block)
+        self.text, self.reasoning = "".join(texts), "".join(thoughts)
+
+    def lay_out(self, entries: list[ReplayBlock], *, signed: bool) -> list[AssistantBlock]:
+        """Return the reply's blocks, other than its calls. No content comes from the envelope."""
+        blocks: list[AssistantBlock] = []
+        reasoning_start = text_start = 0
+        for entry in entries:
+            kind = entry["kind"]
+            if kind == "thinking":
+                blocks += self._thinking_at(reasoning_start, entry, signed=signed)
+                reasoning_start += entry["length"]
+            elif kind == "text":
+                blocks += self._text_at(text_start, entry["length"])
+                text_start += entry["length"]
+            elif kind == "server_tool_use" or kind == "server_tool_result":
+                queue = self._web.get((kind, entry["id"]))
+                blocks += [queue.pop(0)] if queue else []
+            elif kind != "tool_use":
+                assert_never(kind)
+        for unplaced in self._web.values():
+            blocks += unplaced
+        return blocks
+
+    def _thinking_at(self, start: int, entry: ReplayBlock, *, signed: bool) -> list[ThinkingBlock]:
+        if entry.get("abandoned"):
+            return []
+        thought = self.reasoning[start : start + entry["length"]]
+        if signed and "signature" in entry:
+            return [{"type": "thinking", "thinking": thought, "signature": entry["signature"]}]
+        return [{"type": "thinking", "thinking": thought}] if thought else []
+
+    def _text_at(self, start: int, length: int) -> list[TextBlock]:
+        block: TextBlock = {"type": "text", "text": self.text[start : start + length]}
+        if start in self._citations:
+            block["citations"] = self._citations[start]
+        return [block] if length else []

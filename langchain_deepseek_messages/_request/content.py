@@ -9,11 +9,18 @@ from typing import Any
 from .._wire.blocks import text_block
 from .._wire.json import Json, encode
 from ..errors import UnsupportedContentError
-from .foreign import translate_block
-from .leftovers import leftover_fields
-from .media import MEDIA_TYPES, Attachment, Sender, is_record, placeholder, read_media
+from .media import (
+    MEDIA_TYPES,
+    Attachment,
+    Sender,
+    is_record,
+    leftover_fields,
+    placeholder,
+    read_media,
+)
+from .messages import translate_block
+from .pending_warnings import Warnings
 from .turns import UserContent
-from .warnings import Warnings
 
 TEXT_TYPES = frozenset({"text", "input_text", "output_text"})
 REASONING_TYPES = frozenset({"thinking", "reasoning", "reasoning_content", "redacted_thinking"})

@@ -1,13 +1,50 @@
-"""Reads an image or a document block as an attachment, or as text."""
+"""Reads an image or a document block as an attachment, or as text.
 
+`read_source` finds the content in LangChain's, OpenAI's or Anthropic's spelling. `file_type` tells
+what it is. `read_media` then decides how it is sent.
+"""
+
+import base64
 import codecs
-from typing import Literal
+import mimetypes
+import re
+from functools import cache
+from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from .._support.forking import importing
 from .._wire.json import Json
 from ..errors import UnsupportedContentError
-from .file_types import file_type, is_text
-from .sources import Source, decode_base64, read_source
+
+URL_FIELDS = ("url", "image_url", "file_url", "audio_url", "video_url")
+SOURCE_HOLDERS = ("file", "image_url", "source", "input_audio", "audio_url", "video_url")
+
+_GENERIC_MIME_TYPES = (
+    "",
+    "application/octet-stream",
+    "binary/octet-stream",  # S3's default
+    "application/vnd.ms-excel",  # what a browser on Windows calls a CSV file
+)
+_CHARSET = re.compile(r"""(?i);\s*charset\s*=\s*["']?([^;"']*)""")
+
+_SIGNATURES = {
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "image/bmp": rb"BM....\0\0\0\0",
+    "image/tiff": rb"II[*+]\0|MM\0[*+]",
+    "image/avif": rb"\0...ftypavi[fs]",
+    "image/heif": rb"\0...ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
+    "image/jp2": rb"\0\0\0\x0cjP  ",
+    "application/pdf": rb"%PDF-",
+    "application/zip": rb"PK\x03\x04",  # Office files and EPUB too
+    "application/x-ole-storage": rb"\xd0\xcf\x11\xe0",  # older Office files
+    "text/plain": rb"\xff\xfe|\xfe\xff",  # UTF-16
+}
+# These can start like text, as SVG and RTF in a .doc file do, but are not read as text.
+_NEVER_TEXT = ("image/", "audio/", "video/", "application/pdf", "application/msword")
+_TEXT_ENDINGS = ("csv", "json", "xml", "yaml", "toml", "javascript", "x-sh", "sql")
 
 Sender = Literal["user", "tool"]
 
@@ -22,6 +59,123 @@ _BLOCK_FIELDS = frozenset(
     | {"source_type", "text", "type", "url"}
 )
 _DOCUMENT_FIELDS = _BLOCK_FIELDS | {"citations", "context", "title"}
+
+_HOLDERS = frozenset({"extras", "metadata", *SOURCE_HOLDERS})
+_BOOKKEEPING = frozenset({"cache_control", "detail", "index", "source_type", "type"})
+_ENCODING_FIELDS = frozenset({"base64", "file_data", "media_type", "mimeType", "mime_type"})
+
+
+class Source(NamedTuple):
+    """An attachment's content, which is in exactly one of the first four fields."""
+
+    text: str | None
+    data: str | None  # base64
+    url: str | None
+    file_id: str | None
+    mime_type: str
+    is_generic: bool  # no useful type was given, so `mime_type` is at best a guess from the title
+    charset: str
+    title: str
+
+    @property
+    def size(self) -> int:
+        """The number of bytes that the base64 stands for, without decoding it."""
+        return len((self.data or "").rstrip("=")) * 3 // 4
+
+
+def read_source(block: Json) -> Source:
+    fields = _nested(block, "extras", "metadata") | block
+    fields |= _nested(block, *SOURCE_HOLDERS)
+    form = fields.get("source_type") or fields.get("type")
+    text, data = _first(fields, "text"), _first(fields, "base64", "data", "file_data")
+    if form == "text":
+        text, data = text or data or _first(fields, "url") or "", None
+    elif form == "content":
+        text = _content_text(fields.get("content"))
+    url = _first(fields, *URL_FIELDS)
+    # LangChain moves an older block's `metadata` into `extras`, where only this finds its name.
+    title = _first(_nested(fields, "metadata") | fields, "title", "filename") or ""
+    label = _first(fields, "mime_type", "media_type", "mimeType") or ""
+    located = data or url or ""
+    if located[:5].lower() == "data:":
+        (label, data), url = _split_data_url(located), None
+    file_id = _first(fields, "id" if form == "id" else "file_id")
+    if data is not None:
+        url = file_id = None
+    mime_type, charset = _read_label(label)
+    is_generic = mime_type in _GENERIC_MIME_TYPES
+    if is_generic and title and text is None:
+        mime_type = (_portable_types().guess_type(title)[0] or mime_type).lower()
+    url, file_id = url and url.strip(), None if url else file_id
+    return Source(text, data, url, file_id, mime_type, is_generic, charset, title)
+
+
+def decode_base64(data: str) -> bytes:
+    # People bring base64 that is wrapped in lines, has lost its padding, or is the URL-safe kind.
+    compact = "".join(data.split()).rstrip("=")
+    return base64.b64decode(compact + "=" * (-len(compact) % 4), b"-_", validate=True)
+
+
+def _read_label(label: str) -> tuple[str, str]:
+    """Return the type and the charset in a label such as `text/csv; charset=gbk`."""
+    charset = _CHARSET.search(label)
+    return label.partition(";")[0].strip().lower(), charset[1] if charset else ""
+
+
+@cache
+def _portable_types() -> mimetypes.MimeTypes:
+    """Return Python's own table, since the machine's would make a request depend on the worker."""
+    return mimetypes.MimeTypes()
+
+
+def _nested(block: Json, *names: str) -> Json:
+    holders = [block[name] for name in names if isinstance(block.get(name), dict)]
+    return {key: value for holder in holders for key, value in holder.items()}
+
+
+def _first(fields: dict[str, Any], *names: str) -> str | None:
+    return next((value for name in names if isinstance(value := fields.get(name), str)), None)
+
+
+def _content_text(content: object) -> str | None:
+    """Return the text of Anthropic's "content" source, unless it has more than text."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else None
+    texts = [_first(item, "text") if isinstance(item, dict) else None for item in content]
+    return None if None in texts else "\n\n".join(filter(None, texts))
+
+
+def _split_data_url(url: str) -> tuple[str, str]:
+    header, _, payload = url.partition(",")
+    if not header.lower().endswith(";base64"):
+        payload = base64.b64encode(unquote_to_bytes(payload.encode(errors="replace"))).decode()
+    return header[5:], payload
+
+
+def file_type(source: Source) -> str:
+    """Return the declared MIME type or, if that is generic, the one that the bytes show."""
+    if not source.is_generic or source.data is None:
+        return source.mime_type
+    start = _first_bytes(source.data)
+    # Source files have no MIME type, and binary formats soon have a zero byte.
+    is_plain = b"\0" not in start and not source.mime_type.startswith(_NEVER_TEXT)
+    return type_by_signature(start) or ("text/plain" if is_plain else source.mime_type)
+
+
+def type_by_signature(data: bytes) -> str:
+    matching = (kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL))
+    return next(matching, "")
+
+
+def is_text(mime_type: str) -> bool:
+    return mime_type.startswith("text/") or mime_type.endswith(_TEXT_ENDINGS)
+
+
+def _first_bytes(data: str) -> bytes:
+    try:
+        return decode_base64("".join(data[:256].split())[:128])
+    except ValueError:
+        return b""  # it is reported when the whole is decoded
 
 
 class Attachment:
@@ -133,3 +287,62 @@ def _decode_text(source: Source, label: str) -> str:
 def _labelled(text: str, title: str, context: str) -> str:
     heading = f"[Document: {' '.join(title.split())}]" if title else "[Document]"
     return "\n".join(filter(None, [heading, context, text, "[End of document]"]))
+
+
+def leftover_fields(block: Json, *, is_replaced: bool) -> Json:
+    """Return the fields of a media block that the model would not see, such as a caption."""
+    used = _used_values(block, is_replaced=is_replaced)
+    leftovers = {}
+    for name, value in _unused(block, used, is_metadata=False).items():
+        if name not in _HOLDERS or not isinstance(value, dict):
+            leftovers[name] = value
+        elif rest := _unused(value, used, is_metadata=name == "metadata"):
+            leftovers[name] = rest
+    return leftovers
+
+
+def _used_values(block: Json, *, is_replaced: bool) -> Json:
+    """Return the values that the media, or its placeholder, already shows, by field name."""
+    source = read_source(block)
+    is_document = not (is_replaced or holds_image(block, source))
+    used: Json = {}
+    if is_replaced or is_document:
+        used |= {"title": source.title, "filename": source.title}
+    if is_document:
+        used["context"] = block.get("context")
+    if is_document and source.text is not None:
+        used |= dict.fromkeys(("text", "data", "url"), source.text)
+        if isinstance(block.get("source"), dict) and block["source"].get("type") == "content":
+            used["content"] = block["source"].get("content")
+        if source.data is not None and source.mime_type:  # base64, which is no use as text
+            used["data"] = source.data
+        return used
+    used |= {"data": source.data, **dict.fromkeys(URL_FIELDS, source.url)}
+    return used if is_replaced else used | {"file_id": source.file_id, "id": source.file_id}
+
+
+def _unused(fields: Json, used: Json, *, is_metadata: bool) -> Json:
+    return {
+        name: value
+        for name, value in fields.items()
+        if value is not None
+        and not (name in used and value == used[name])
+        and not _is_encoding(name, value)
+        and (is_metadata or not _is_bookkeeping(name, value))
+    }
+
+
+def _is_encoding(name: str, value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    is_data_url = name in ("data", *URL_FIELDS) and value[:5].lower() == "data:"
+    return is_data_url or name in _ENCODING_FIELDS
+
+
+def _is_bookkeeping(name: str, value: object) -> bool:
+    match name, value:
+        case "id", str(block_id):
+            return block_id.startswith("lc_")
+        case "citations", {"enabled": _}:
+            return True
+    return name in _BOOKKEEPING

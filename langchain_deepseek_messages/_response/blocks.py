@@ -7,8 +7,8 @@ meaning is read, and logged.
 import json
 import uuid
 
+from .._wire.blocks import RESULT_TYPES
 from .._wire.json import Json, parse_arguments
-from .._wire.web import RESULT_TYPES
 from .fields import malformed, non_empty, optional, required
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import ModelReply

@@ -7,8 +7,8 @@ from typing import Any, assert_never
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
+from .._wire.blocks import standard_block, standard_citation
 from .._wire.json import Json
-from .._wire.web import standard_block, standard_citation
 from .message import CallResult, generation_info, opening_metadata
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import Listener, ModelReply

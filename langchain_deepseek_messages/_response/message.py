@@ -6,8 +6,8 @@ from typing import Any, assert_never
 
 from langchain_core.messages import AIMessage
 
+from .._wire.blocks import standard_block, standard_citation
 from .._wire.json import Json
-from .._wire.web import standard_block, standard_citation
 from ..replay import ENVELOPE_KEY, ReplayBlock, ReplayEnvelope, build_envelope
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import ModelReply

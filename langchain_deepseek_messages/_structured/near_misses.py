@@ -1,11 +1,70 @@
-"""Reads an answer that is nearly right, where the schema allows only one reading of it."""
+"""Recognizes arguments that are nearly right: wrapped in a stray key, or written as JSON text.
 
-from typing import Any
+An answer is mended if its schema allows only one reading. A call to a real tool is never mended,
+and goes back to the model instead.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from langchain_core.utils.pydantic import is_basemodel_subclass
+from pydantic import AliasChoices, AliasPath, BaseModel
 
 from .._request.schemas.references import alternatives
 from .._request.schemas.repair import as_list
-from .._request.schemas.stray import Spellings, stray_key_among, wrapped_object
-from .._wire.json import Json, parse_arguments
+from .._wire.json import Json, parse_arguments, wrapped_object
+
+CALL_KEYS = ("arguments", "input", "parameters", "args")
+_EMPTY: tuple[object, ...] = (None, "", {}, "{}")
+
+Spellings = Mapping[str, set[str]]
+"""For a property, the keys that can stand for it."""
+
+
+def stray_key(arguments: Json, schema: Json, name: str) -> str | None:
+    """Return the key that wraps the real arguments, if any. A tool would silently ignore them."""
+    return stray_key_among(arguments, list(alternatives(schema, schema)), name, {})
+
+
+def stray_key_among(value: Json, shapes: list[Json], name: str, spellings: Spellings) -> str | None:
+    """Return the key that wraps an object's real fields, given the schemas that it may match."""
+    suspects = [key for key in (*CALL_KEYS, "properties", name) if key and key in value]
+    if not suspects or any(map(_describes_other_keys, shapes)):
+        return None
+    shown = {field for shape in shapes for field in shape.get("properties", ())}
+    if not shown:
+        return None
+    declared = shown.union(
+        *(spellings.get(field, ()) for field in shown),
+        *(shape.get("required", ()) for shape in shapes),
+    )
+    is_open = any(shape.get("additionalProperties") for shape in shapes)
+    for key in suspects:
+        if key not in declared and (
+            _is_whole_call(value, key, name) or _hides_fields(value, key, declared, is_open=is_open)
+        ):
+            return key
+    return None
+
+
+def _describes_other_keys(shape: Json) -> bool:
+    others = shape.get("additionalProperties")
+    return "patternProperties" in shape or (isinstance(others, dict) and bool(others))
+
+
+def _is_whole_call(value: Json, key: str, name: str) -> bool:
+    """Return True for `{"name": ..., "arguments": ...}`, whose name would pass for a field."""
+    return bool(name) and key in CALL_KEYS and value == {"name": name, key: value[key]}
+
+
+def _hides_fields(value: Json, key: str, declared: set[str], *, is_open: bool) -> bool:
+    if value[key] in _EMPTY:
+        return False
+    inside = declared.intersection(wrapped_object(value[key]) or ())
+    outside = declared.intersection(value)
+    if is_open:  # any key is allowed, so only a bare wrapper is suspect
+        return bool(inside) and len(value) == 1
+    return not outside or bool(inside if key in CALL_KEYS else inside - outside)
 
 
 class Unwrapper:
@@ -93,3 +152,39 @@ def _fields(objects: list[Json], name: str) -> list[Any]:
         shape["properties"][name] for shape in objects if name in shape.get("properties", ())
     ]
     return declared or [shape.get("additionalProperties") for shape in objects]
+
+
+def other_spellings(root: type | None) -> dict[str, set[str]]:
+    """Map the name of each field of a class, and of those in it, to the keys that can fill it."""
+    spellings: dict[str, set[str]] = {}
+    seen: set[type] = set()
+    pending: list[Any] = [root]
+    while pending:
+        kind = pending.pop()
+        pending.extend(get_args(kind))
+        if isinstance(kind, type) and is_basemodel_subclass(kind) and kind not in seen:
+            seen.add(kind)
+            for name, keys, annotation in _model_fields(kind):
+                pending.append(annotation)
+                for shown in {name, *keys}:
+                    spellings.setdefault(shown, set()).update(keys)
+    return spellings
+
+
+def _model_fields(model: Any) -> Iterator[tuple[str, set[str], Any]]:
+    """Yield each field's name, the keys that can fill it, and its type."""
+    if not issubclass(model, BaseModel):  # pydantic 1
+        by_name = model.__config__.allow_population_by_field_name
+        for name, old in model.__fields__.items():
+            yield name, {old.alias, name if by_name else old.alias}, old.outer_type_
+        return
+    config = model.model_config
+    by_name = config.get("populate_by_name") or config.get("validate_by_name")
+    for name, field in model.model_fields.items():
+        keys = _first_keys(field.validation_alias or name)
+        yield name, keys | {name} if by_name else keys, field.annotation
+
+
+def _first_keys(alias: str | AliasPath | AliasChoices) -> set[str]:
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return {choice if isinstance(choice, str) else str(choice.path[0]) for choice in choices}

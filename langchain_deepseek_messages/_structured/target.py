@@ -13,8 +13,7 @@ from .._request.tools import describes_object, normalize_tool, repair_schema
 from .._support.forking import importing
 from .._wire.json import Json, encode, parse_arguments
 from ..errors import InvalidRequestError
-from .near_misses import Unwrapper, decoded
-from .spellings import other_spellings
+from .near_misses import Unwrapper, decoded, other_spellings
 
 _DEFAULT_NAME = "answer"
 _DEFAULT_DESCRIPTION = "Give the final answer, as the arguments of this call."

@@ -9,15 +9,18 @@ from typing import Any
 
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
+from regress import Regex, RegressError
 
 from .._wire.json import Json
-from .patterns import matches, matches_for_pydantic
 
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARACTERS = 300
 
 _Keyword = Callable[[Any, Any, Any, Json], Iterator[ValidationError]]
+
+_ESCAPED_PUNCTUATION = re.compile(r"\\([\W_])")
 
 
 def _lenient(check: Any) -> _Keyword:
@@ -80,11 +83,9 @@ def _unique_items(validator: Any, rule: Any, value: Any, schema: Json) -> Iterat
 def _frozen(value: Any) -> Hashable:
     if isinstance(value, dict):
         return frozenset((name, _frozen(item)) for name, item in value.items())
-    return (
-        tuple(map(_frozen, value))
-        if isinstance(value, list)
-        else (type(value) is bool, value, None)
-    )
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    return type(value) is bool, value, None  # True must differ from 1, and a scalar from a list
 
 
 _KEYWORDS = {
@@ -129,3 +130,23 @@ def _shortened(message: str) -> str:
     """Keep the end too: a message starts with the value, and ends with the rule."""
     half = _MAX_PROBLEM_CHARACTERS // 2
     return message if len(message) <= 2 * half else f"{message[:half]} … {message[-half:]}"
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Search by ECMA-262's rules, or else by Python's. Raise `re.error` if neither compiles."""
+    # Unicode mode refuses needless escapes, such as `\-`, which many schemas have.
+    strict = _ESCAPED_PUNCTUATION.sub(lambda escape: rf"\u{{{ord(escape[1]):x}}}", pattern)
+    try:
+        return Regex(strict, "u").find(text) is not None
+    except RegressError:  # perhaps written for Python, as in `(?P<name>…)`
+        return re.search(pattern, text) is not None
+
+
+def matches_for_pydantic(pattern: str, text: str) -> bool:
+    """Return True if either of pydantic's engines finds the pattern. Both read `\\w` as Unicode."""
+    for engine in "rust-regex", "python-re":
+        with suppress(SchemaError):  # this engine cannot compile it
+            schema = core_schema.str_schema(pattern=pattern, regex_engine=engine)
+            if SchemaValidator(schema).isinstance_python(text):
+                return True
+    return False

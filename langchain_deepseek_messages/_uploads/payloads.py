@@ -2,19 +2,19 @@
 
 import hashlib
 import io
+import struct
 import zipfile
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
 from .._account.account import Account
-from .._request.file_types import type_by_signature
-from .._request.media import Attachment
+from .._request.media import Attachment, type_by_signature
 from .._support.forking import importing
 from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
-from .integrity import is_cut, without_damaged_extras
 
 _SERVICE_FORMATS = {f"image/{kind}": kind for kind in ("jpeg", "png", "gif", "webp")}
 
@@ -40,6 +40,9 @@ _DOCUMENT_MARKS = {
 _OFFICE_FOLDERS = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
 _MAX_PARSED_BYTES = 100 * MIB
 _MAX_OTHER_BYTES = 32 * MIB
+
+_PNG_SIGNATURE_BYTES = 8
+_PNG_FRAMING_BYTES = 12  # a chunk's length, type and checksum
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +77,10 @@ def payload_of(attachment: Attachment, policy: AttachmentPolicy, account: Accoun
     )
     payload: Payload | None = account.payloads.get(key)
     if payload is None:
-        payload = (
-            _process_image(attachment, policy, account)[0]
-            if is_image
-            else _document(attachment, policy)
-        )
+        if is_image:
+            payload, _ = _process_image(attachment, policy, account)
+        else:
+            payload = _document(attachment, policy)
         account.payloads.put(key, payload)
     return payload
 
@@ -144,3 +146,29 @@ def _check_size(attachment: Attachment, size: int, limit: int | None) -> None:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def is_cut(data: bytes, kind: str) -> bool:
+    """Return True if an image plainly lacks its end."""
+    if kind == "webp":
+        return len(data) < 8 + int.from_bytes(data[4:8], "little")
+    return {"png": b"IEND", "jpeg": b"\xff\xd9"}.get(kind, b"") not in data
+
+
+def without_damaged_extras(png: bytes) -> bytes:
+    """Drop the optional chunks, such as a colour profile, whose checksum is wrong.
+
+    Browsers show such an image, but stricter decoders refuse it whole.
+    """
+    pieces, kept_from, start = [], 0, _PNG_SIGNATURE_BYTES
+    while start + _PNG_FRAMING_BYTES <= len(png):
+        length, name = struct.unpack_from(">I4s", png, start)
+        end = start + length + _PNG_FRAMING_BYTES
+        if end > len(png) or name == b"IEND":
+            break
+        is_optional = name[:1].islower()
+        if is_optional and zlib.crc32(png[start + 4 : end - 4]).to_bytes(4) != png[end - 4 : end]:
+            pieces.append(png[kept_from:start])
+            kept_from = end
+        start = end
+    return b"".join([*pieces, png[kept_from:]]) if pieces else png

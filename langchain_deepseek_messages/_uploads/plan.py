@@ -2,17 +2,18 @@
 
 import base64
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 from .._account.account import Account
 from .._config.call_config import CallConfig
 from .._request.media import Attachment
-from .._request.warnings import Warnings
+from .._request.pending_warnings import Warnings
 from .._wire.blocks import text_block
 from .._wire.json import Json
 from ..attachments._policy import AttachmentPolicy
 from ..errors import AttachmentWarning, DeepSeekError, UnsupportedContentError
-from .budget import count_over_budget
 from .payloads import Payload, payload_of
 
 MAX_DOCUMENTS = 20
@@ -113,13 +114,10 @@ class AttachmentPlan:
             blocks[item] = placeholder_block(item)
         for image in kept:
             if image in self.payloads and self.payloads[image].lost_frames:
-                warnings.note(
-                    AttachmentWarning, f"{image.label} is cut to its first page or frame."
-                )
-            blocks[image] = {
-                "type": "image",
-                "source": self._source(image, None if inline else ids),
-            }
+                note = f"{image.label} is cut to its first page or frame."
+                warnings.note(AttachmentWarning, note)
+            source = self._source(image, None if inline else ids)
+            blocks[image] = {"type": "image", "source": source}
         for document in self.documents:
             title = {"title": document.source.title} if document.source.title else {}
             blocks[document] = {"type": "document", "source": self._source(document, ids), **title}
@@ -154,3 +152,24 @@ def preview_blocks(
     plan.check_documents()
     ids = {payload: f"<the upload of {payload.size:,} bytes>" for payload in plan.payloads.values()}
     return plan.blocks(ids, warnings, inline=not policy.upload)
+
+
+def count_over_budget(sizes: Sequence[int], policy: AttachmentPolicy, *, inline: bool) -> int:
+    """Return how many of the oldest images to leave out, given every image's size in bytes."""
+    if inline:
+        base64_sizes = [-(-size // 3) * 4 for size in sizes]
+        by_size = _excess(base64_sizes, policy.max_inline_bytes, policy.inline_step)
+    else:
+        by_size = _excess(sizes, policy.max_bytes, policy.bytes_step)
+    return max(by_size, _excess([1] * len(sizes), policy.max_images, policy.images_step))
+
+
+def _excess(weights: Sequence[int], limit: int, step: int) -> int:
+    """Count the oldest to drop, in whole steps, so that the prompt changes only once a step."""
+    over = sum(weights) - limit
+    if over <= 0:
+        return 0
+    count = bisect_left(list(accumulate(weights)), -(-over // step) * step) + 1
+    # Rounding up must not take the newest image, which is the one being asked about.
+    keep = 1 if weights[-1] <= limit else 0
+    return min(count, len(weights) - keep)

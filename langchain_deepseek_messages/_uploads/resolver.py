@@ -6,7 +6,7 @@ from functools import partial
 
 from .._flow.steps import Flow, Invoke
 from .._request.media import Attachment
-from .._request.warnings import Warnings
+from .._request.pending_warnings import Warnings
 from .._wire.json import Json
 from ..attachments import AttachmentPolicy
 from ..attachments._files import FilesApi
@@ -94,9 +94,8 @@ class Resolver:
             except DeepSeekError as cause:
                 failed = self._failed_among(self._plan.documents)
                 if not failed or isinstance(cause, AuthenticationError) or cause.status_code == 402:
-                    raise _not_uploaded(
-                        failed[0].label if failed else "A document", cause
-                    ) from cause
+                    label = failed[0].label if failed else "A document"
+                    raise _not_uploaded(label, cause) from cause
                 for item in failed:
                     self._give_up(item, cause)
 

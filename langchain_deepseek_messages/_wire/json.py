@@ -26,6 +26,13 @@ def parse_arguments(text: str) -> Json | None:
     return value if isinstance(value, dict) and _is_sendable(value) else None
 
 
+def wrapped_object(value: object) -> Json | None:
+    """Return an object that is given as itself or as JSON text."""
+    if isinstance(value, str):
+        return parse_arguments(value)
+    return value if isinstance(value, dict) else None
+
+
 def _is_sendable(value: Json) -> bool:
     """Refuse what is nested too deep, and numbers such as 1e999 that parse as infinity."""
     level: list[Any] = [value]

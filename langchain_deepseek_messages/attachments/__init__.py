@@ -4,8 +4,7 @@ The model uploads attachments by itself, as its `AttachmentPolicy` says. Use `mo
 a `FilesClient`, only to manage stored files yourself.
 """
 
-from ._client import FilesClient
-from ._files import FileInfo, FilePage
+from ._files import FileInfo, FilePage, FilesClient
 from ._policy import AttachmentPolicy
 
 __all__ = ["AttachmentPolicy", "FileInfo", "FilePage", "FilesClient"]

@@ -1,21 +1,26 @@
-"""The Files API, as flows."""
+"""The Files API: its requests as flows, and the public client that runs them."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import TypeVar
 
 from pydantic import Field
 
 from .._account.api import Api, JsonAnswer
 from .._admission.admission import Admission
+from .._flow.drivers import arun, run
 from .._flow.steps import Flow
+from .._http.session import Clients
 from ..errors import DeepSeekError, InvalidRequestError
 
 MAX_PAGE_SIZE = 1000
 MAX_DOCUMENT_UPLOADS = 15  # at once, for an account
 _FILE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,255}")
+
+T = TypeVar("T")
 
 
 class FileInfo(JsonAnswer):
@@ -112,3 +117,81 @@ def _path(file_id: str) -> str:
     if not _FILE_ID.fullmatch(file_id):
         raise InvalidRequestError("A file id has only letters, digits, '-', '_' and '.'.")
     return f"/{file_id}"
+
+
+class FilesClient:
+    """Uploads, lists, retrieves and deletes files. Get one from `model.files`.
+
+    Images and documents in messages are uploaded without it.
+    """
+
+    def __init__(self, connect: Callable[[], Flow[FilesApi]], clients: Clients) -> None:
+        self._connect = connect
+        self._clients = clients
+
+    def upload(
+        self,
+        data: bytes,
+        filename: str,
+        *,
+        mime_type: str | None = None,
+        purpose: str = "user_data",
+        lifetime: int | None = None,
+    ) -> FileInfo:
+        """Store a file for `lifetime` seconds, or for good.
+
+        A document is sent again after a 429 or 503, which is never billed. Nothing else is.
+        """
+        return self._run(lambda api: api.upload(data, filename, mime_type, purpose, lifetime))
+
+    async def aupload(
+        self,
+        data: bytes,
+        filename: str,
+        *,
+        mime_type: str | None = None,
+        purpose: str = "user_data",
+        lifetime: int | None = None,
+    ) -> FileInfo:
+        """The async form of `upload`."""
+        return await self._arun(
+            lambda api: api.upload(data, filename, mime_type, purpose, lifetime)
+        )
+
+    def list(
+        self, *, limit: int = 20, after_id: str | None = None, before_id: str | None = None
+    ) -> FilePage:
+        """Return one page of up to 1,000 of the account's files."""
+        return self._run(lambda api: api.page(limit, after_id, before_id))
+
+    async def alist(
+        self, *, limit: int = 20, after_id: str | None = None, before_id: str | None = None
+    ) -> FilePage:
+        """The async form of `list`."""
+        return await self._arun(lambda api: api.page(limit, after_id, before_id))
+
+    def retrieve(self, file_id: str) -> FileInfo:
+        """Return a file's metadata. The service offers no download."""
+        return self._run(lambda api: api.retrieve(file_id))
+
+    async def aretrieve(self, file_id: str) -> FileInfo:
+        """The async form of `retrieve`."""
+        return await self._arun(lambda api: api.retrieve(file_id))
+
+    def delete(self, file_id: str) -> None:
+        """Delete a file."""
+        self._run(lambda api: api.delete(file_id))
+
+    async def adelete(self, file_id: str) -> None:
+        """The async form of `delete`."""
+        await self._arun(lambda api: api.delete(file_id))
+
+    def _run(self, operation: Callable[[FilesApi], Flow[T]]) -> T:
+        return run(self._connected(operation), self._clients)
+
+    async def _arun(self, operation: Callable[[FilesApi], Flow[T]]) -> T:
+        return await arun(self._connected(operation), self._clients)
+
+    def _connected(self, operation: Callable[[FilesApi], Flow[T]]) -> Flow[T]:
+        api = yield from self._connect()
+        return (yield from operation(api))

@@ -13,7 +13,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 
 from .._request.fingerprint import MARK_LENGTH, Fingerprint, read_fingerprint
-from .._request.roles import standardize, to_message
+from .._request.messages import standardize, to_message
 from .._wire.json import Json
 from ..catalog import Catalog
 from ..history._replies import (

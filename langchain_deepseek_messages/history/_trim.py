@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 from langchain_core.prompt_values import PromptValue
 
-from .._request.roles import to_message
+from .._request.messages import to_message
 from ..chat_models import ChatDeepSeekMessages
 from ..errors import ContextWindowExceededError
 from ._rounds import (

@@ -26,7 +26,7 @@ from langchain_core.runnables import (
 from .._config.call_config import CallConfig
 from .._flow import drivers
 from .._flow.steps import Flow, Invoke, Step
-from .._request.roles import to_message
+from .._request.messages import to_message
 from ..chat_models import ChatDeepSeekMessages
 
 Response = ModelResponse[Any] | ExtendedModelResponse[Any]

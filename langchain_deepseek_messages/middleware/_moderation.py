@@ -17,7 +17,7 @@ from langgraph.types import Command
 
 from .._call.moderation import since_last_accepted_reply
 from .._flow.steps import Flow
-from .._request.roles import standardize
+from .._request.messages import standardize
 from .._support.forking import cached_property
 from .._support.lru import LruCache
 from .._support.warn import warn

@@ -1,22 +1,31 @@
 """From an OpenAI chat-completions request to one plain-text prompt."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from pydantic import BaseModel, ConfigDict, Field
 
 from .._config.call_config import CallConfig
 from .._config.settings import Settings, validated
 from .._http.endpoint import OFFICIAL_BASE_URL
+from .._request.content import ToolResult
+from .._request.history import HistoryWalker
+from .._request.media import Attachment
+from .._request.messages import to_message
+from .._request.pending_warnings import Warnings
+from .._request.system import system_text
+from .._request.tool_calls import FAILED, Reminder, TurnPair
 from .._request.tool_choice import ToolChoice, read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
+from .._request.turns import UserContent
+from .._wire.blocks import ToolUseBlock
 from .._wire.json import Json, mend_surrogates
 from ..catalog import ModelAlias
-from ..errors import InvalidRequestError
+from ..errors import InvalidRequestError, UnsupportedContentError
 from . import _markup as markup
-from ._transcript import write_turns
 
 _SAMPLING = ("max_tokens", "temperature", "top_p", "presence_penalty", "frequency_penalty", "seed")
 
@@ -140,3 +149,60 @@ def _prompt(turns: list[tuple[str, str]], tools: str, *, thinking: bool) -> str:
     for role, run in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0]):
         sections.append(f"{markup.TURN_OPEN}{role}]\n{markup.paragraphs(t for _, t in run)}")
     return str(mend_surrogates(markup.paragraphs([*sections, f"{markup.TURN_OPEN}assistant]\n"])))
+
+
+def write_turns(messages: Iterable[Any]) -> list[tuple[str, str]]:
+    """Return each turn's role and text."""
+    warnings = Warnings()
+    writer = _TranscriptWriter(warnings)
+    writer.walk([to_message(given, position) for position, given in enumerate(messages)])
+    warnings.flush()
+    return writer.turns
+
+
+class _TranscriptWriter(HistoryWalker):
+    def __init__(self, warnings: Warnings) -> None:
+        super().__init__(warnings, same_model=lambda name: False)
+        self.turns: list[tuple[str, str]] = []
+        self._system_texts: list[str] = []
+
+    def _write_system_run(self, run: list[tuple[int, BaseMessage]]) -> None:
+        self._system_texts += [system_text(message.content, position) for position, message in run]
+        if not self._round.awaits_results:  # or it would part a call from its result
+            self._end_round()
+
+    def _write_round(self, pairs: list[TurnPair]) -> None:
+        for blocks, calls, tail in pairs:
+            uses = [
+                ToolUseBlock(type="tool_use", id="", name=call.name, input=call.arguments or {})
+                for call, _ in calls
+            ]
+            self.turns.append(("assistant", markup.assistant_text([*blocks, *uses])))
+            for call, result in calls:
+                self.turns.append(_result_turn(result, call.name, self._warnings))
+            self.turns += [_tail_turn(item, self._warnings) for item in tail]
+        self.turns += [("system", markup.escape(text)) for text in self._system_texts]
+        self._system_texts = []
+
+
+def _tail_turn(item: UserContent | ToolResult | Reminder, warnings: Warnings) -> tuple[str, str]:
+    if isinstance(item, Reminder):
+        return "user", markup.escape(item.text)
+    if isinstance(item, ToolResult):
+        return _result_turn(item, "", warnings)
+    return "user", markup.escape(_text(item, warnings))
+
+
+def _result_turn(result: ToolResult, called: str, warnings: Warnings) -> tuple[str, str]:
+    texts = [FAILED if result.failed else "", *(_text(part, warnings) for part in result.parts)]
+    return "tool", markup.result_text(result.name or called, markup.paragraphs(texts))
+
+
+def _text(content: UserContent, warnings: Warnings) -> str:
+    if not isinstance(content, Attachment):
+        return content["text"]
+    problem = UnsupportedContentError(f"{content.label} cannot be carried by a plain-text prompt.")
+    if content.placeholder is None:
+        raise problem
+    warnings.replaced_tool_content(problem)
+    return content.placeholder

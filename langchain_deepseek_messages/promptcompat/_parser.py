@@ -12,7 +12,6 @@ from pydantic_core import from_json
 
 from .._response.reply import CUT, MALFORMED, NOT_ALLOWED
 from .._wire.json import parse_arguments
-from ._code import CodeTracker
 from ._markup import CALL_CLOSE, CALL_OPEN, REASONING_CLOSE, REASONING_OPEN
 
 _REASONING_LABELS = {REASONING_OPEN: REASONING_CLOSE, "<think>": "</think>"}
@@ -22,6 +21,9 @@ _NAME = re.compile(r"""\s*=\s*(?:("(?:[^"\\]|\\.)*")|'([^']*)'|([^\s"']+))\s*"""
 _NOT_SPACE = re.compile(r"\S")
 _MARKUP_START = re.compile(r"[<\[]")
 _ARGUMENT_SYNTAX = re.compile(r'\\.?|["<]', re.DOTALL)
+
+_FENCE = re.compile(r"([\s>*+\-\d.)]*)(`{3,}|~{3,})(.*)")
+_BACKTICKS = re.compile("`+")
 
 
 @dataclass(frozen=True)
@@ -257,3 +259,45 @@ def parse_reply(
             invalid = {"type": "invalid_tool_call", "args": call.text, "error": call.error}
             message.invalid_tool_calls.append(shared | invalid)
     return message
+
+
+class CodeTracker:
+    """Tells whether the end of a growing Markdown text is inside code.
+
+    A fence lasts until it is closed, and a span at most until its line ends.
+    """
+
+    def __init__(self) -> None:
+        self.is_mid_line = False
+        self._fence = self._fence_margin = ""
+        self._line: list[str] = []
+        self._pieces_counted = 0
+        self._open_span = ""
+
+    def read(self, text: str) -> None:
+        *line_ends, rest = text.split("\n")
+        for line_end in line_ends:
+            self._end_line("".join(self._line) + line_end)
+        self._line.append(rest)
+        self.is_mid_line = bool(rest)
+
+    def in_code(self) -> bool:
+        for run in _BACKTICKS.findall("".join(self._line[self._pieces_counted :])):
+            self._open_span = "" if run == self._open_span else self._open_span or run
+        self._pieces_counted = len(self._line)
+        return bool(self._fence or self._open_span)
+
+    def _end_line(self, line: str) -> None:
+        self._line, self._pieces_counted, self._open_span = [], 0, ""
+        if match := _FENCE.match(line):
+            margin, fence, rest = match.groups()
+            if not self._fence and not (fence[0] == "`" and "`" in rest):
+                self._fence, self._fence_margin = fence, margin
+            elif fence.startswith(self._fence) and not rest.strip() and self._lines_up(margin):
+                self._fence = ""
+
+    def _lines_up(self, margin: str) -> bool:
+        """A fence in a quoted diff or docstring is part of the code, and closes nothing."""
+        opening = self._fence_margin
+        is_near = len(margin.expandtabs(4)) < len(opening.expandtabs(4)) + 4
+        return is_near and "".join(margin.split()) == ">" * opening.count(">")

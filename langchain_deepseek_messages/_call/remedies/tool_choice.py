@@ -11,8 +11,8 @@ from ..._request.tool_choice import ToolChoice
 from ..._request.tools import wire_name
 from ..._response.reply import TURN_ENDED, ModelReply
 from ..._support.log import logger
+from ..._wire.blocks import DEEPSEEK_WEB_TOOLS
 from ..._wire.json import Json
-from ..._wire.web import DEEPSEEK_WEB_TOOLS
 from ..call import Call
 from ..modes import tool_mode
 from ..problems import ReplyProblem, miswritten_calls

@@ -1,24 +1,52 @@
-"""Reads a tool's name, description and schema, from whatever describes it."""
+"""Reads a tool's name, description and schema, from whatever describes it.
 
+A definition is refused if its parameters are in a place where the model would not see them.
+"""
+
+import inspect
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    NamedTuple,
+    NotRequired,
+    Required,
+    Union,
+    get_args,
+    get_origin,
+)
 
 from langchain_core.tools import BaseTool, Tool, create_schema_from_function
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import BaseModel
-from typing_extensions import is_typeddict
+from pydantic import BaseModel, Field, create_model
+from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
-from ..._wire.json import Json
-from .misplaced import SCHEMA_KEYWORDS, check_no_stray_parameters, check_no_stray_schema
+from ..._wire.json import Json, wrapped_object
 from .references import TABLES, can_inline, follow_pointer, has_references
-from .typed_dicts import as_model
+from .repair import ACCEPTS, NAMED_SUBSCHEMAS, ONE_SUBSCHEMA, TYPE_NAMES, as_list
 
 MAX_DEPTH = 100  # DeepSeek's parser stops at 128 levels of the whole request
 MAX_NODES = 500_000
 
 SCHEMA_KEYS = ("input_schema", "parameters", "inputSchema")
+
+_OBJECT_KEYWORDS = frozenset(
+    {"$ref", "additionalProperties", "allOf", "anyOf", "oneOf", "properties"}
+)
+SCHEMA_KEYWORDS = _OBJECT_KEYWORDS | {"enum", "items"}
+
+_OUTPUT_KEYS = frozenset({"outputSchema", "output_schema", "response", "returns"})
+_NOTE_KEYS = frozenset(
+    {"_meta", "annotations", "description", "examples", "extras", "input_examples", "metadata"}
+)
+_KEYWORDS_WITH_OBJECTS = (
+    ONE_SUBSCHEMA | NAMED_SUBSCHEMAS | {"const", "default", "dependencies", "example"}
+)
 
 
 class Definition(NamedTuple):
@@ -137,3 +165,121 @@ def _without_titles(schema: Json, key_above: str = "") -> Json:
         for key, value in schema.items()
         if key != "title" or (isinstance(value, dict) and key_above in ("properties", *TABLES))
     }
+
+
+def check_no_stray_schema(tool: Json) -> None:
+    """Raise `ValueError` if a tool with no schema describes parameters under some other key."""
+    for key, value in tool.items():
+        if key in _OUTPUT_KEYS:
+            continue
+        if _is_schema(value) or (key not in _NOTE_KEYS and _is_schema(wrapped_object(value))):
+            raise ValueError(f"its schema is under {key!r}. Put it under 'input_schema', as a dict")
+        if key not in _NOTE_KEYS and _lists_parameters(value):
+            raise ValueError(
+                f"its parameters are under {key!r}. Give them as a JSON Schema under 'input_schema'"
+            )
+
+
+def check_no_stray_parameters(schema: Json) -> None:
+    """Raise `ValueError` if a schema with no properties has them where its keywords belong."""
+    if schema.keys() & _OBJECT_KEYWORDS:
+        return
+    for key, value in schema.items():
+        if key in _KEYWORDS_WITH_OBJECTS or key in _OUTPUT_KEYS or str(key).startswith("x-"):
+            continue
+        is_type_name = key != "type" and key not in ACCEPTS and _names_type(value)
+        if is_type_name or _is_parameter(value):
+            raise ValueError(
+                f"its schema has no 'properties', and {key!r} is not a keyword that takes a "
+                "schema. Write it as {'type': 'object', 'properties': {...}}"
+            )
+
+
+def _is_schema(value: object) -> bool:
+    if isinstance(value, dict):
+        return bool(value.keys() & SCHEMA_KEYWORDS) or value.get("type") == "object"
+    return isinstance(value, type) and is_basemodel_subclass(value)
+
+
+def _lists_parameters(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(_is_parameter(item) or _names_type(item) for item in value.values())
+    return isinstance(value, list) and any(map(_is_parameter, value))
+
+
+def _is_parameter(value: object) -> bool:
+    has_type = isinstance(value, dict) and any(map(_names_type, as_list(value.get("type"))))
+    return has_type or _is_schema(value)
+
+
+def _names_type(value: object) -> bool:
+    return isinstance(value, str) and value.lower() in TYPE_NAMES.keys() - {"none", "null"}
+
+
+def as_model(typed_dict: Any) -> type[BaseModel]:
+    """Read a TypedDict as a pydantic model.
+
+    LangChain's own conversion forgets `| None` and `total=False`, and fails on `NotRequired`. We
+    validate answers against the schema, so it has to say what the class says.
+    """
+    models: dict[Any, Any] = {}
+    model: type[BaseModel] = _model_of(typed_dict, models)
+    namespace = {_forward_name(known): built for known, built in models.items()}
+    model.model_rebuild(force=True, _types_namespace=namespace)
+    return model
+
+
+def _forward_name(typed_dict: Any) -> str:
+    return f"TypedDict{id(typed_dict)}"
+
+
+def _model_of(typed_dict: Any, models: dict[Any, Any]) -> Any:
+    """Build each class once. One that contains itself is a forward reference until it is done."""
+    if typed_dict not in models:
+        models[typed_dict] = ForwardRef(_forward_name(typed_dict))
+        # A class that is defined in a function cannot find its own name in the module.
+        local_names = {known.__name__: known for known in models}
+        hints = get_type_hints(typed_dict, localns=local_names, include_extras=True)
+        fields: dict[str, Any] = {
+            # An alias, because a key may be "_id" or "copy", which a pydantic field may not.
+            f"field_{number}": _field(name, hint, typed_dict, models)
+            for number, (name, hint) in enumerate(hints.items())
+        }
+        description = inspect.cleandoc(typed_dict.__doc__ or "")
+        models[typed_dict] = create_model(typed_dict.__name__, __doc__=description, **fields)
+    return models[typed_dict]
+
+
+def _field(name: str, hint: Any, owner: Any, models: dict[Any, Any]) -> tuple[Any, Any]:
+    required, notes = name in owner.__required_keys__, list[Any]()
+    while get_origin(hint) in (Annotated, NotRequired, ReadOnly, Required):
+        origin = get_origin(hint)
+        hint, *more = get_args(hint)
+        notes += more
+        required = origin is Required or (required and origin is not NotRequired)
+    options: dict[str, Any] = {} if required else {"default_factory": lambda: None}
+    hint = _with_models(hint, models)
+    match notes:
+        case [str(description)]:
+            options["description"] = description
+        case [default, str(description)]:  # LangChain's convention, with ... for no default
+            options = options if default is ... else {"default": default}
+            options["description"] = description
+            hint = Union[hint, None] if default is None else hint  # noqa: UP007
+        case [_, *_]:
+            hint = Annotated[hint, *notes]
+    return hint, Field(alias=name, **options)
+
+
+def _with_models(hint: Any, models: dict[Any, Any]) -> Any:
+    if is_typeddict(hint):
+        return _model_of(hint, models)
+    origin = get_origin(hint)
+    if origin in (None, Literal) or not get_args(hint):
+        return hint
+    if origin is Annotated:
+        inner, *notes = get_args(hint)
+        notes = [Field(description=note) if isinstance(note, str) else note for note in notes]
+        return Annotated[_with_models(inner, models), *notes]
+    arguments = tuple(_with_models(argument, models) for argument in get_args(hint))
+    return (Union if origin is UnionType else origin)[arguments]

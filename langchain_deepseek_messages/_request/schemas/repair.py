@@ -1,23 +1,102 @@
 """Makes a JSON Schema one that the service accepts, on a copy. A valid one keeps its bytes."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ..._wire.json import Json
-from .keywords import (
-    ACCEPTS,
-    LISTED_SUBSCHEMAS,
-    NAMED_SUBSCHEMAS,
-    ONE_SUBSCHEMA,
-    TYPE_NAMES,
-    is_plausible_pattern,
-    with_literal_dashes,
-)
 from .references import Path, References, at, follow_pointer, pointer
+
+# The keywords of JSON Schema 2020-12. `ACCEPTS` has the values that the service takes for each.
+ONE_SUBSCHEMA = frozenset(
+    {"additionalProperties", "contains", "contentSchema", "else", "if", "items", "not"}
+    | {"propertyNames", "then", "unevaluatedItems", "unevaluatedProperties"}
+)
+LISTED_SUBSCHEMAS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+NAMED_SUBSCHEMAS = frozenset(
+    {"$defs", "definitions", "dependentSchemas", "patternProperties", "properties"}
+)
+
+_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
+TYPE_NAMES = {name: name for name in _TYPES} | {
+    "bool": "boolean",
+    "dict": "object",
+    "double": "number",
+    "float": "number",
+    "int": "integer",
+    "list": "array",
+    "none": "null",
+    "str": "string",
+}
+
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_NOTHING_TO_REPEAT = re.compile(r"(?:^|\|)[*+?]|\(\+|\(\?:[*+?]")
+_CHARACTER = r"\\[pPxu]\{[^}]*\}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|."
+_CLASS_MEMBER = re.compile(rf"({_CHARACTER})(?:-(?!-)({_CHARACTER}))?", re.DOTALL)
+_DASH_BESIDE_CLASS = re.compile(r"(\\[dswDSW])-(?!\])|(?<![\[^])-(?=\\[dswDSW])|\\.", re.DOTALL)
 
 _MAY_BE_NULL = frozenset({"const", "default"})
 _ESCAPE = re.compile(r"\\(?:(0)(?![0-7])|.)")
 _DROP = object()
+
+
+def with_literal_dashes(pattern: str) -> str:
+    """Escape the dash in `[\\w-.]`, which JavaScript takes as it is, and the service refuses."""
+
+    def escape(found: re.Match[str]) -> str:
+        return rf"{found[1] or ''}\-" if found[1] or found[0] == "-" else found[0]
+
+    return _ESCAPE_OR_CLASS.sub(lambda part: _DASH_BESIDE_CLASS.sub(escape, part[0]), pattern)
+
+
+def is_plausible_pattern(pattern: object) -> bool:
+    """Return False if no regex engine would accept this. The service accepts more than `re`."""
+    if not isinstance(pattern, str):
+        return False
+    bare = _ESCAPE_OR_CLASS.sub("x", pattern)
+    if bare.count("(") != bare.count(")") or "[" in bare or _NOTHING_TO_REPEAT.search(bare):
+        return False
+    return not any(map(_has_reversed_range, _ESCAPE_OR_CLASS.findall(pattern)))
+
+
+def _has_reversed_range(part: str) -> bool:
+    """Return True for `[z-a]`. An end that is an escape is left for the service to judge."""
+    members = _CLASS_MEMBER.findall(part[1:-1].removeprefix("^")) if part[0] == "[" else []
+    return any(len(low) == len(high) == 1 and low > high for low, high in members)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_count(value: Any) -> bool:
+    return _is_number(value) and value >= 0 and value % 1 == 0
+
+
+def _is(*kinds: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kinds)
+
+
+def _matches(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+ACCEPTS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum"), _is_number),
+    **dict.fromkeys(("maxContains", "maxItems", "maxLength", "maxProperties"), _is_count),
+    **dict.fromkeys(("minContains", "minItems", "minLength", "minProperties"), _is_count),
+    **dict.fromkeys(("$comment", "description", "format", "title"), _is(str)),
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), _is(str)),
+    **dict.fromkeys(("deprecated", "readOnly", "uniqueItems", "writeOnly"), _is(bool)),
+    **dict.fromkeys(("enum", "examples"), _is(list, tuple)),
+    **dict.fromkeys(("$anchor", "$dynamicAnchor"), _matches(r"[A-Za-z_][-\w.]*")),
+    **dict.fromkeys((*NAMED_SUBSCHEMAS, "dependencies", "dependentRequired"), _is(dict)),
+    **dict.fromkeys(
+        LISTED_SUBSCHEMAS, lambda value: isinstance(value, list | tuple) and bool(value)
+    ),
+    "multipleOf": lambda value: _is_number(value) and value > 0,
+    "pattern": is_plausible_pattern,
+}
 
 
 class RepairedSchema:
@@ -143,9 +222,8 @@ class RepairedSchema:
             return self._copied_to[id(original)]
         if at(self.schema, target) is original:
             holder = self._own_holder(target)
-            holder[int(target[-1]) if isinstance(holder, list) else target[-1]] = self._copy(
-                original, target, target
-            )
+            key = int(target[-1]) if isinstance(holder, list) else target[-1]
+            holder[key] = self._copy(original, target, target)
             return target
         name = f"target_{len(self._copied_to)}_{len(self.referrers)}"
         self.schema.setdefault("$defs", {})[name] = self._copy(original, target, ("$defs", name))
@@ -175,9 +253,8 @@ def _modernized(schema: Json) -> dict[str, tuple[str, Any]]:
         fields["items"] = fields.pop("additionalItems", ("items", None))
     for exclusive, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
         if isinstance(schema.get(exclusive), bool):
-            fields[exclusive] = (
-                fields.pop(bound, (bound, None)) if schema[exclusive] else ("", None)
-            )
+            unset = "", None
+            fields[exclusive] = fields.pop(bound, (bound, None)) if schema[exclusive] else unset
     return fields
 
 

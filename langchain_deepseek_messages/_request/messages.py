@@ -1,4 +1,4 @@
-"""Brings messages of any role and spelling to LangChain's four standard classes."""
+"""Brings messages of any role, spelling or provider to LangChain's standard classes and blocks."""
 
 import json
 from collections.abc import Mapping
@@ -13,11 +13,11 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
     convert_to_messages,
+    is_data_content_block,
 )
 
 from .._wire.json import Json, encode, parse_arguments
 from ..errors import InvalidRequestError
-from .foreign import translate_item
 
 REMINDER_ROLE = "latest_reminder"
 
@@ -42,6 +42,19 @@ _STANDARD_CLASSES: dict[type, str] = {
     AIMessage: "ai",
     ToolMessage: "tool",
 }
+
+_OPAQUE_FIELDS = frozenset({"base64", "bytes", "encrypted_content", "encrypted_index", "signature"})
+_BOOKKEEPING = frozenset(
+    {"block_type", "cache_control", "call_id", "id", "index", "status", "tool_call_id", "type"}
+    | {"tool_use_id"}
+)
+_MAX_WORD_CHARACTERS = 2000  # a longer run with no space in it is encoded data
+_MAX_READABLE_DEPTH = 20
+
+_WRAPPED_MESSAGES = frozenset({"human", "tool", "function", "ToolMessageChunk"})
+_CONVERTED_TYPES = frozenset({"audio", "file", "image", "input_audio"})
+_OPENAI_FIELDS = frozenset({"data", "file_data", "file_id", "filename", "format"})
+_SOURCE_FIELDS = {"base64": "data", "id": "id", "text": "text", "url": "url"}
 
 
 def to_message(item: Any, position: int) -> BaseMessage:
@@ -141,3 +154,115 @@ def _read_arguments(text: str) -> Json | None:
         return arguments if parse_arguments(encode(arguments).decode()) is not None else None
     except (RecursionError, ValueError):
         return None
+
+
+def translate_block(block: Json) -> Json:
+    """Give a type to one of Bedrock's or Gemini's blocks, which are known by their key."""
+    match block:
+        case {"text": text, "thought": True}:
+            return {"type": "thinking", "thinking": text}
+        case {"reasoningContent": {"reasoningText": {"text": text}}}:
+            return {"type": "thinking", "thinking": text}
+        case {"text": _}:
+            return {"type": "text", **block}
+        case {"cachePoint": _}:
+            return {"type": "cachePoint"}
+        case {"toolUse": dict(call)} | {"functionCall": dict(call)} | {"function_call": dict(call)}:
+            return {"id": call.get("toolUseId"), **call, "type": "tool_use"}
+        case {"toolResult": dict(result)}:
+            identity = {"type": "tool_result", "tool_use_id": result.get("toolUseId")}
+            failed = result.get("status") == "error"
+            return {**identity, "content": result.get("content"), "is_error": failed}
+        case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
+            identity = {"tool_use_id": result.get("id"), "name": result.get("name")}
+            return {"type": "tool_result", **identity, "content": result.get("response")}
+    return block
+
+
+def translate_item(item: Mapping[str, Any]) -> Json | None:
+    """Give a role to an item of OpenAI's Responses API that is not a message."""
+    match item:
+        case {"type": "function_call"}:
+            return {"role": "assistant", "tool_calls": [item]}
+        case {"type": "function_call_output", "output": output}:
+            return {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
+        case {"type": str(kind)} if kind == "reasoning" or kind.endswith("_call"):
+            return {"role": "assistant", "content": [dict(item)]}
+    return None
+
+
+def readable_text(kind: str, block: Json) -> str:
+    """Return what can be read of a block that cannot be replayed, labelled, or else nothing."""
+    readable = _readable(block, _MAX_READABLE_DEPTH)
+    return f"[{kind[:40] or 'content'}: {encode(readable).decode()}]" if readable else ""
+
+
+def _readable(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return None if len(value) > _MAX_WORD_CHARACTERS and _is_one_word(value) else value
+    if isinstance(value, dict) and depth:
+        names = [name for name in value if name not in _OPAQUE_FIELDS and name not in _BOOKKEEPING]
+        fields = {name: _readable(value[name], depth - 1) for name in names}
+        return {name: item for name, item in fields.items() if item not in (None, "", [], {})}
+    if isinstance(value, list) and depth:
+        return [_readable(item, depth - 1) for item in value]
+    return value if isinstance(value, int | float) else None
+
+
+def _is_one_word(text: str) -> bool:
+    return text.isascii() and " " not in text
+
+
+def wrap_nonstandard_blocks(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """Hide malformed blocks from LangChain, which converts blocks before us and could raise."""
+    return [
+        _wrapped(message)
+        if type(message.content) is list and message.type in _WRAPPED_MESSAGES
+        else message
+        for message in messages
+    ]
+
+
+def _wrapped(message: BaseMessage) -> BaseMessage:
+    if not any(map(_is_odd, message.content)):
+        return message
+    # LangChain leaves this wrapper alone, and our reader takes it off.
+    content = [
+        {"type": "non_standard", "value": block} if _is_odd(block) else block
+        for block in message.content
+    ]
+    return message.model_copy(update={"content": content})
+
+
+def _is_odd(block: Any) -> bool:
+    """Return True if a block only looks like media. Real media is left for traces to show."""
+    if not isinstance(block, dict):
+        return False
+    kind = block.get("type", "")
+    if not isinstance(kind, str):
+        return True
+    if kind not in _CONVERTED_TYPES:
+        return False
+    if isinstance(block.get(kind), dict):
+        return not _is_regular_openai(block, block[kind])
+    if "source_type" in block and not _is_regular_v0(block):
+        return True
+    return kind == "image" and is_data_content_block(block) and not _is_traceable_image(block)
+
+
+def _is_regular_openai(block: Json, fields: Json) -> bool:
+    return len(block) == 2 and fields.keys() <= _OPENAI_FIELDS and all(fields.values())
+
+
+def _is_regular_v0(block: Json) -> bool:
+    field = _SOURCE_FIELDS.get(str(block["source_type"]))
+    has_v1_source = "base64" in block or "file_id" in block
+    return field is not None and bool(block.get(field)) and not has_v1_source
+
+
+def _is_traceable_image(block: Json) -> bool:
+    if not isinstance(block.get("extras", {}), dict):
+        return False
+    if "url" in block or "file_id" in block or block.get("source_type") == "id":
+        return True
+    return "mime_type" in block and ("base64" in block or block.get("source_type") == "base64")

@@ -1,4 +1,4 @@
-"""What had to be changed on the way to a request."""
+"""Collects warnings about what had to be changed on the way to a request."""
 
 from collections.abc import Sequence
 
