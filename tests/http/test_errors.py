@@ -3,6 +3,7 @@ import pickle
 import time
 import traceback
 from email.utils import formatdate
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -165,10 +166,16 @@ def test_a_slow_reader_is_not_a_slow_service():
 )
 def test_a_retry_after_date_does_not_depend_on_the_local_zone(zone, form, hours_ahead):
     date = time.strftime(form, time.gmtime(time.time() + 20 + 3600 * hours_ahead))
+    # A key of its own, since Retry-After holds back the account's later calls.
+    model = mocked(
+        lambda _: httpx.Response(429, headers={"retry-after": date}), api_key=uuid4().hex
+    )
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("TZ", zone)
             time.tzset()
-            assert 10 < failure(429, headers={"retry-after": date}).retry_after <= 20
+            with pytest.raises(errors.RateLimitError) as caught:
+                model.invoke("Go")
     finally:
         time.tzset()
+    assert 10 < caught.value.retry_after <= 20
