@@ -22,6 +22,10 @@ from servers import hosts
 from tests.support import THREAD, add_up
 
 TEMPERATURES = {"Oslo": 7, "Cairo": 31}
+PROMPT = (
+    "You are a helpful assistant. Think briefly. Once you have a tool's response, call nothing "
+    "more, and answer the user in a plain English sentence, not in JSON."
+)
 
 
 def get_temperature(city: str) -> str:
@@ -65,7 +69,13 @@ def recommended_agent(model, checkpointer=None, **compaction):
         ModerationRecoveryMiddleware(),
         PromptCacheMiddleware(),
     ]
-    return create_agent(model, [get_temperature], middleware=middleware, checkpointer=checkpointer)
+    return create_agent(
+        model,
+        [get_temperature],
+        middleware=middleware,
+        checkpointer=checkpointer,
+        system_prompt=PROMPT,
+    )
 
 
 def ask(agent, *messages):
