@@ -20,7 +20,7 @@ TESTED_APART = ("backend", "batch", "chat_backend")
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in TESTED_APART]
 PRINTED = {
     "agent": r"(?s)\[thinking\].*\[get_time\].*\[answer\] Yes.*\n +3 .* \d\d% +0\.0+[1-9]",
-    "deep_agent": r"(?s)gate shut.*Total: 0\.00[1-9].*subagents.*read 24 pages: \$0\.0[1-9]",
+    "deep_agent": r"(?s)gate shut.*Total: 0\.00[0-2].*subagents.*24 pages: \$0\.0(0[5-9]|[1-9])",
     "long_agent": r"(?s)gate shut.*missed the cache: .*compaction.* [7-9]\d% cached, \$0\.0+[1-9]",
     "prompt_cache": r" \d% without the middleware, [7-9]\d% with",
     "request_extension": r"Delivered: \['pressed quit'\]\nGoodbye! \(title: A farewell\)",

@@ -88,13 +88,14 @@ def test_a_cut_attempt_is_paid_for_at_its_own_price_but_is_no_part_of_the_usage(
 
 def test_failed_calls_count_as_far_as_the_service_reported():
     error = {"type": "error", "error": {"type": "api_error"}, "usage": {"output_tokens": 7}}
+    refusing = Emulator(["No.", "Still no."]).chat_model()
     with track_spend() as spend:
         with pytest.raises(DeepSeekError):
             replaying([start(), error]).invoke("Go")
         assert spend.by_model["deepseek-flash"].output_tokens == 7
         with pytest.raises(DeepSeekError) as caught:
-            Emulator(["No."]).chat_model().bind_tools([get_time], tool_choice="any").invoke("Go")
-    assert spend.by_model["deepseek-flash"].requests == 2
+            refusing.bind_tools([get_time], tool_choice="any").invoke("Go")
+    assert spend.by_model["deepseek-flash"].requests == 3
     assert spend.total > caught.value.raw_message.response_metadata["cost"]["total"] > 0
 
 

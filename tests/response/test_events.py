@@ -275,4 +275,7 @@ def test_deltas_that_are_decoded_in_bulk_read_the_same(pieces, as_ascii):
     together, apart = (
         mocked(lambda _, r=reads: streamed(r)) for reads in ([b"".join(frames)], frames)
     )
-    assert together.invoke("Go") == apart.invoke("Go")
+    replies = together.invoke("Go"), apart.invoke("Go")
+    for reply in replies:
+        del reply.response_metadata["seconds"]
+    assert replies[0] == replies[1]
