@@ -181,7 +181,7 @@ async def test_one_models_wide_batch_leaves_another_its_keep_alive(serve, monkey
 
 
 async def test_idle_connections_expire_with_no_further_call(serve, monkeypatch):
-    monkeypatch.setattr("langchain_deepseek_messages._http.idle.KEEP_ALIVE_SECONDS", 0.5)
+    monkeypatch.setattr("langchain_deepseek_messages._http.pool.KEEP_ALIVE_SECONDS", 0.5)
     served = serve(echo)
     served.model.invoke("Sync")
     await served.model.ainvoke("Async")

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from ._account.api import JsonAnswer
+from ._account import JsonAnswer
 
 __all__ = ["Balance", "CurrencyBalance", "ModelInfo"]
 

@@ -18,40 +18,40 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, PrivateAttr, model_validator
 
 from ._call import service
-from ._call.connection import connect_files
-from ._call.first_request import thinks_at_first
-from ._call.prepared import PreparedCall
-from ._call.results import review_result
+from ._call.prepared import PreparedCall, thinks_at_first
+from ._call.service import connect_files
 from ._call.tokens import estimate_request, estimate_text
 from ._config.arguments import DerivedProfile, read_arguments
 from ._config.binding import ModelBinding
-from ._config.cache import ConfigCache
-from ._config.call_config import CallConfig
-from ._config.fields import describe
-from ._config.identity import cache_key, traced_settings
-from ._config.pickling import restored_state, storable_state
-from ._config.profile import build_profile
+from ._config.call_config import CallConfig, ConfigCache
+from ._config.identity import (
+    build_profile,
+    cache_key,
+    restored_state,
+    storable_state,
+    traced_settings,
+)
 from ._config.secrets import hide_secrets, without_secrets
-from ._config.settings import Settings
+from ._config.settings import Settings, describe
 from ._flow import drivers
 from ._http.endpoint import API_KEY_VARIABLE
 from ._http.pool import Pool
 from ._http.session import Clients
 from ._request.messages import to_message, wrap_nonstandard_blocks
 from ._request.tools import normalize_tools
-from ._response.message import PROVIDER, generation_info
+from ._response.message import PROVIDER, generation_info, review_result
 from ._structured import answer_check
 from ._structured.runnable import StructuredOutput
 from ._structured.target import Target
 from ._support.forking import import_for_first_call
-from ._support.warn import remember_caller
+from ._support.reporting import remember_caller
 from ._version import VERSION
 from .account import Balance, ModelInfo
 from .attachments import FilesClient
 from .errors import InvalidRequestError
 
 if TYPE_CHECKING:
-    from ._config.spellings import PeerSpellings
+    from ._config.arguments import PeerSpellings
 
     class _TypedSettings(Settings, PeerSpellings): ...
 

@@ -19,10 +19,8 @@ from ._admission.budget import Budget
 from ._admission.shared_budget import SharedBudget
 from ._flow import drivers
 from ._flow.steps import Flow, Invoke
-from ._http.pool import Pool
-from ._http.session import Clients
 from ._support.forking import after_fork, importing
-from ._support.log import logger
+from ._support.reporting import logger
 from .catalog import Currency, is_peak
 from .errors import InvalidRequestError
 
@@ -81,11 +79,11 @@ class SpendStore:
 
     def total(self, name: str) -> float:
         """Return what all workers have spent under a name, in that name's currency."""
-        return drivers.run(self._total(name), Clients(Pool()))
+        return drivers.run(self._total(name))
 
     async def atotal(self, name: str) -> float:
         """The async form of `total`."""
-        return await drivers.arun(self._total(name), Clients(Pool()))
+        return await drivers.arun(self._total(name))
 
     def _total(self, name: str) -> Flow[float]:
         self._notice_fork()

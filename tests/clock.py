@@ -26,7 +26,7 @@ class Clock:
         for name, module in list(sys.modules.items()):
             if name.startswith(_PACKAGE) and "scheduler" in vars(module):
                 monkeypatch.setattr(module, "scheduler", self._scheduler)
-        monkeypatch.setattr(f"{_PACKAGE}._flow.signals.threading", SimpleNamespace(Event=_event))
+        monkeypatch.setattr(f"{_PACKAGE}._flow.steps.threading", SimpleNamespace(Event=_event))
         monkeypatch.setattr(time, "monotonic", lambda: self._start + self.elapsed)
         monkeypatch.setattr(time, "time", lambda: self._wall_start + self.elapsed)
         monkeypatch.setattr(time, "sleep", self._sleep)

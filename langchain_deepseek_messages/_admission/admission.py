@@ -9,7 +9,7 @@ from typing import TypeVar
 from .._flow.steps import Flow, Pause
 from .._http import descriptors
 from .._support.forking import after_fork
-from .._support.log import logger
+from .._support.reporting import logger
 from ..errors import DeepSeekError, RateLimitError, TransportError
 from .budget import Budget, Claim
 from .fan_out import FanOut

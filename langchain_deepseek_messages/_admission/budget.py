@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from .._flow.steps import Flow
-from .._support.warn import warn
+from .._support.reporting import warn
 from ..errors import SettingsWarning, SpendLimitError
 from .queue import Queue
 from .ticket import Ticket

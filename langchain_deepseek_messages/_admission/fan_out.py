@@ -10,8 +10,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
-from .._flow.signals import Signal, WaitFor
-from .._flow.steps import Flow
+from .._flow.steps import Flow, Signal, WaitFor
 from .._support.lru import LruCache
 from . import readers
 from .ticket import Resource, State, Ticket

@@ -4,10 +4,9 @@ import bisect
 import threading
 import time
 
-from .._flow.signals import Signal, WaitFor
-from .._flow.steps import Flow
+from .._flow.steps import Flow, Signal, WaitFor
 from .._http.timers import Timer, scheduler
-from .._support.log import logger
+from .._support.reporting import logger
 from ..errors import DeepSeekError, RateLimitError
 from . import readers
 from .ticket import Resource, State, Ticket

@@ -15,8 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
 
-from .._flow.signals import IsBlocking, current_task
-from .._flow.steps import Flow
+from .._flow.steps import Flow, IsBlocking, current_task
 from .ticket import Resource, State, Ticket
 
 HIDDEN_READER_SECONDS = 2.0

@@ -15,10 +15,9 @@ import threading
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._flow.signals import Signal, WaitFor
-from .._flow.steps import Flow
+from .._flow.steps import Flow, Signal, WaitFor
 from .._http.timers import Timer
-from .._support.log import logger
+from .._support.reporting import logger
 from ..errors import DeepSeekError, SpendStoreError
 from .budget import Budget
 from .ticket import Ticket

@@ -4,7 +4,7 @@ import itertools
 import time
 from enum import Enum, auto
 
-from .._flow.signals import Signal, current_task
+from .._flow.steps import Signal, current_task
 from ..errors import DeepSeekError
 
 _next_order = itertools.count().__next__

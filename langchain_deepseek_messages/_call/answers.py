@@ -8,7 +8,7 @@ from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
 from .._response.reply import ModelReply
 from .._structured.answer_check import AnswerCheck
 from .._structured.near_misses import CALL_KEYS
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.json import Json, encode, wrapped_object
 from ..errors import ReplyWarning
 

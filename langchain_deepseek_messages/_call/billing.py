@@ -11,7 +11,7 @@ from .._admission.shared_budget import SharedBudget
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow
 from .._response.reply import ModelReply
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.json import Json
 from ..catalog import Currency, is_peak
 from ..errors import ReplyWarning, SpendLimitError

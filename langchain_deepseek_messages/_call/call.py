@@ -1,11 +1,11 @@
-"""What stays the same through all the requests of one call."""
+"""What stays the same through all the requests of one call, and the log of their outcomes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from langchain_core.messages import BaseMessage
 
-from .._account.api import Api
+from .._account import Api
 from .._config.call_config import CallConfig
 from .._request.history import read_history
 from .._request.pending_warnings import Warnings
@@ -16,9 +16,10 @@ from .._support.forking import cached_property
 from .._uploads.resolver import Resolver
 from .._wire.json import Json
 from ..attachments._files import FilesApi
+from ..errors import DeepSeekError
 from .billing import Bill
 from .problems import ReplyProblem
-from .request import Request
+from .request import Body, Request
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Call:
     config: CallConfig
     messages: Sequence[BaseMessage]
     tools: list[Json]
-    """Those that are bound. The history may add more."""
+    """The bound tools. The history may add more."""
     check: AnswerCheck | None
     """Judges the structured answer, if one is wanted."""
     warnings: Warnings
@@ -36,7 +37,7 @@ class Call:
     result: CallResult
     """Collects the replies."""
     listener: Listener
-    """Is told how the replies that the caller sees grow."""
+    """Is notified as each reply that the caller sees grows."""
     is_live: bool = False
     """Whether the caller wants an answer's tokens as they come."""
 
@@ -51,3 +52,41 @@ class Call:
         longer = read_history([*self.messages, *feedback], self.tools, self.config, Warnings())
         conversation = replace(longer, tools=request.conversation.tools)
         return replace(request, conversation=conversation, feedback=feedback)
+
+
+@dataclass(frozen=True)
+class Answered:
+    request: Request
+    body: Body
+    reply: ModelReply
+    problem: ReplyProblem | None
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The request failed before any reply came, so another request may take its place."""
+
+    request: Request
+    body: Body
+    error: DeepSeekError
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The request could not be built, or its reply broke off."""
+
+    request: Request
+    error: DeepSeekError
+
+
+Outcome = Answered | Rejected | Failed
+Log = Sequence[Outcome]
+
+
+def answers(log: Log) -> list[Answered]:
+    """Return the outcomes whose reply the caller sees."""
+    return [each for each in log if isinstance(each, Answered) and each.request.purpose == "answer"]
+
+
+def rejections(log: Log) -> list[Rejected]:
+    return [each for each in log if isinstance(each, Rejected)]

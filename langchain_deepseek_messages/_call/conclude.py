@@ -1,23 +1,24 @@
 """Ends a call: learns from its log, settles its message, or raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from langchain_core.messages import AIMessage, BaseMessage
 
 from .._flow.steps import Flow
+from .._request.assistant import is_refused
 from .._request.fingerprint import FINGERPRINT_KEY
 from .._response.events import empty_reply
-from .._response.gaps import warn_of_gaps
+from .._response.inspection import warn_of_gaps
 from .._response.parts import ToolCallPart
 from .._response.reply import ModelReply
 from .._response.usage import usage_metadata
-from .._support.log import logger
+from .._support.reporting import logger
 from ..errors import ContentRefusedError, DeepSeekError, ToolChoiceError
 from .answers import check_answer, write_answer_as_text
-from .call import Call
-from .moderation import name_suspects
-from .modes import tool_mode
+from .call import Answered, Call, Log, answers
 from .problems import miswritten_calls
-from .remedies import attachments, correction, thinking
-from .request import Answered, Log, answers
+from .remedies import attachments, follow_ups, thinking
+from .request import tool_mode
 
 
 def conclude(call: Call, log: Log) -> Flow[None]:
@@ -78,7 +79,7 @@ def _described(error: DeepSeekError, call: Call) -> DeepSeekError:
     if call.result.parts:
         error.raw_message = call.result.to_message()
     elif isinstance(error, ContentRefusedError):
-        name_suspects(error, call.messages)
+        _name_suspects(error, call.messages)
     return error
 
 
@@ -87,7 +88,7 @@ def _settle(call: Call, log: Log) -> None:
     *earlier, latest = answers(log)
     if latest.reply.has_valid_call:
         _abandon(call, (bad for each in earlier for bad in miswritten_calls(each.reply)))
-    if reply := correction.good_correction(log):
+    if reply := follow_ups.good_correction(log):
         _abandon(call, latest.problem.calls if latest.problem else ())
         _adopt(call, reply, latest.reply)
     call.result.replies[-1].release_text()
@@ -134,3 +135,25 @@ def _what_happened(reply: ModelReply) -> str:
     if reply.calls:
         return f"the model made no valid one. {reply.calls[-1].error} Try again."
     return 'the model made none. Try again. A backend that drops tools needs tool_mode="prompt".'
+
+
+def since_last_accepted_reply(messages: Sequence[BaseMessage]) -> int:
+    """Return the position of the first message that no accepted request has held."""
+    replies = [
+        position
+        for position, message in enumerate(messages)
+        if isinstance(message, AIMessage) and not is_refused(message)
+    ]
+    # Middleware writes assistant messages too, but only a model's have metadata.
+    from_a_model = [position for position in replies if messages[position].response_metadata]
+    return max(from_a_model or replies, default=-1) + 1
+
+
+def _name_suspects(error: ContentRefusedError, messages: Sequence[BaseMessage]) -> None:
+    """Add the messages that moderation may have refused, since the service names none."""
+    suspects = range(since_last_accepted_reply(messages), len(messages))
+    error.message_indexes = tuple(suspects)
+    error.message_ids = tuple(messages[position].id for position in suspects)
+    if suspects:
+        last = f" to messages[{suspects[-1]}]" if len(suspects) > 1 else ""
+        error.args = (f"{error} New since the last accepted reply: messages[{suspects[0]}]{last}.",)

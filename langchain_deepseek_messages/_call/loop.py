@@ -3,24 +3,24 @@
 from collections.abc import Callable
 
 from .._flow.steps import Flow
-from .call import Call
+from .call import Call, Log, Outcome
 from .conclude import conclude
-from .remedies import attachments, context, correction, thinking, tool_choice
-from .request import Log, Outcome, Request
+from .remedies import attachments, context, follow_ups, thinking
+from .request import Request
 from .send import send
 
 MAX_REQUESTS = 24
-"""Beside corrections. The remedies' own budgets end sooner, unless several are needed at once."""
+"""Not counting corrections. Each remedy gives up sooner, so only several together reach it."""
 
 Remedy = Callable[[Call, Log], Request | None]
-"""Returns the next request if the last outcome is its business. It counts its budget in the log."""
+"""Returns the next request if it handles the last outcome. It counts its tries in the log."""
 
 _REMEDIES: tuple[Remedy, ...] = (
     context.make_room,
     thinking.add_placeholder,
     attachments.replace_refused,
-    tool_choice.force_call,
-    correction.correct,
+    follow_ups.force_call,
+    follow_ups.correct,
 )
 
 

@@ -1,41 +1,42 @@
-"""A call whose input has been checked, and the things that can be done with it."""
+"""Starts a call: checks its input, builds its first request, and hands that to the loop."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from .._account import Account
 from .._config.call_config import CallConfig
 from .._flow import drivers
 from .._flow.steps import Flow
-from .._http.pool import Pool
-from .._http.session import Clients
-from .._request.history import read_history
+from .._request.history import Conversation, read_history
 from .._request.media import Attachment
 from .._request.pending_warnings import Warnings
-from .._request.tool_choice import read_tool_choice
+from .._request.tool_choice import ToolChoice, read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools
 from .._response.chunks import ChunkWriter
 from .._response.message import CallResult
 from .._response.reply import UNWATCHED
 from .._structured.answer_check import AnswerCheck
 from .._structured.target import Target
+from .._support.reporting import logger
 from .._uploads.plan import preview_blocks
 from .._uploads.resolver import cited_file_ids
 from .._wire.json import Json
 from ..errors import InvalidRequestError, SettingsWarning
 from . import loop, service
 from .billing import Bill
-from .body import body_fields, serialize
 from .call import Call
-from .connection import connect, find_user_id
-from .first_request import choice_with_answer, first_request
-from .message_ids import unless_repeated
 from .remedies import thinking
-from .request import Request
+from .request import Request, body_fields, serialize
 from .send import resolve_attachments
+from .service import connect, find_user_id
+
+_FREE_CHOICES = (None, False, "auto")
+
+_RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search can be short
 
 
 class PreparedCall:
@@ -54,7 +55,7 @@ class PreparedCall:
         if config.response_format:
             check = AnswerCheck(Target(config.response_format))
             tools = normalize_tools([*tools, check.target.tool])
-            choice = choice_with_answer(choice, check.target.name)
+            choice = _choice_with_answer(choice, check.target.name)
         self._messages = list(messages)
         self._tools = tools
         self._check = check
@@ -65,7 +66,7 @@ class PreparedCall:
         names = client_tool_names(conversation.tools)
         self.config = config = config.with_client_tools() if names else config
         _check_extended_mode(config, self._warnings)
-        self._request = first_request(conversation, read_tool_choice(choice, names), config)
+        self._request = _first_request(conversation, read_tool_choice(choice, names), config)
         self._as_blocks = as_blocks or any(map(is_server_tool, conversation.tools))
         self._bill = Bill(config)
 
@@ -92,7 +93,7 @@ class PreparedCall:
     def preview(self) -> Json:
         """Return the first request's body, with a stand-in for the id of each upload."""
         blocks = preview_blocks(self._request.conversation.attachments, self.config, self._warnings)
-        return self._plain_body(blocks, drivers.run(find_user_id(self.config), Clients(Pool())))
+        return self._plain_body(blocks, drivers.run(find_user_id(self.config)))
 
     def count_tokens(self) -> Flow[int]:
         call = yield from self._connect()
@@ -110,7 +111,7 @@ class PreparedCall:
         config, messages = self.config, self._messages
         api = yield from connect(config)
         user_id = yield from find_user_id(config)
-        choose_id = partial(unless_repeated, config, api.account, messages)
+        choose_id = partial(_unless_repeated, config, api.account, messages)
         return Call(
             config=config,
             messages=messages,
@@ -145,3 +146,62 @@ def _check_extended_mode(config: CallConfig, warnings: Warnings) -> None:
             "Thinking is turned on: DeepSeek needs it for your own tools beside a web tool, a "
             'title or safety_check="high".',
         )
+
+
+def _first_request(conversation: Conversation, choice: ToolChoice, config: CallConfig) -> Request:
+    """Build the first request. If only one tool can be called, force it with thinking off."""
+    thinking = config.thinking
+    if _is_named_at_once(conversation.tools, choice, config):
+        choice, thinking = replace(choice, mode="forced"), False
+    dropped = 0 if config.settings.history_policy == "strict" else conversation.shed_turns
+    return Request(conversation, choice, thinking, config.max_tokens, dropped)
+
+
+def _choice_with_answer(given: object, answer_tool: str) -> object:
+    """Return the tool choice under `response_format`, where every reply must make a call."""
+    if given == "none":
+        return answer_tool
+    return "any" if given in _FREE_CHOICES else given
+
+
+def thinks_at_first(config: CallConfig) -> bool:
+    """Return True if the first request will have thinking on. A trace needs this in advance."""
+    given = config.tool_choice
+    if not config.thinking or (given in _FREE_CHOICES and not config.response_format):
+        return config.thinking
+    if isinstance(config.tools, Iterator):  # reading it here would leave the call no tools
+        return True
+    try:
+        tools = normalize_tools(config.tools)
+        names = client_tool_names(tools)
+        if config.response_format:  # one more tool, whose name makes no difference here
+            names = (*names, "answer")
+            given = _choice_with_answer(given, "answer")
+        return not _is_named_at_once(tools, read_tool_choice(given, names), config)
+    except InvalidRequestError:
+        return True  # the call will raise it, inside its trace
+
+
+def _is_named_at_once(tools: Sequence[Json], choice: ToolChoice, config: CallConfig) -> bool:
+    # Naming the only client tool would leave a server tool no turn in which to search.
+    has_server_tools = any(map(is_server_tool, tools))
+    has_one_tool = choice.mode == "forced" or (len(choice.allowed) == 1 and not has_server_tools)
+    must_think = config.insists_on_thinking or (config.extended and config.thinking)
+    return choice.must_call and has_one_tool and not must_think
+
+
+def _unless_repeated(
+    config: CallConfig, account: Account, history: Sequence[BaseMessage], reply_id: str
+) -> str | None:
+    """Return the host's id for a message, or None to have LangChain make one.
+
+    Some hosts give every reply the same id, and LangGraph would take each for an edit of the last.
+    """
+    recent = history[-_RECENT_MESSAGES:]
+    is_repeated = any(reply_id in (m.id, m.response_metadata.get("id")) for m in recent)
+    if not config.is_official:  # a graph's node need not pass its earlier replies on
+        is_repeated = is_repeated or bool(account.message_ids.get(reply_id))
+        account.message_ids.put(reply_id, True)
+    if is_repeated and reply_id:
+        logger.info("Tolerated in the stream: a repeated message id")
+    return None if is_repeated else reply_id or None

@@ -12,25 +12,23 @@ from .._admission import readers
 from .._admission.admission import Admission
 from .._flow.steps import Flow
 from .._http.failures import request_id, translated
-from .._http.requests import HttpRequest
 from .._http.responses import drain, open_response
+from .._http.session import HttpRequest
 from .._request.fingerprint import read_fingerprint
 from .._request.media import Attachment
 from .._request.tools import client_tool_names, wire_name
 from .._response.reply import UNWATCHED, CallRules, ModelReply
 from .._response.usage import usage_metadata
-from .._support.log import logger
+from .._support.reporting import logger
 from .._uploads.resolver import cited_file_ids
 from .._wire.json import Json
 from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError
 from ..extensions import ExtendedBody
 from .billing import billed_usage
-from .body import body_fields, serialize
-from .call import Call
-from .modes import tool_mode
+from .call import Answered, Call, Failed, Log, Outcome, Rejected
 from .problems import find_fault, find_problem, needs_arguments
 from .read import BodyReader
-from .request import Answered, Body, Failed, Log, Outcome, Rejected, Request
+from .request import Body, Request, body_fields, serialize, tool_mode
 from .tokens import estimate_fields
 from .warming import Warming
 

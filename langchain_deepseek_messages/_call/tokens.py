@@ -16,7 +16,7 @@ from .._request.turns import UserBlock
 from .._uploads.plan import count_over_budget
 from .._wire.blocks import AssistantBlock
 from .._wire.json import Json, encode
-from .modes import tool_mode
+from .request import tool_mode
 
 # Each match stands for one token. The lengths are fitted to DeepSeek's tokenizer.
 _TOKEN = r"""(?sx)

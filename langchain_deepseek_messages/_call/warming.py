@@ -6,7 +6,7 @@ from zlib import crc32
 from .._admission.fan_out import FanOut
 from .._response.usage import usage_metadata
 from .._support.forking import cached_property
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.json import Json, encode
 from ..errors import SettingsWarning
 from .call import Call

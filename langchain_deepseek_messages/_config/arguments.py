@@ -1,14 +1,17 @@
-"""The one reader of arguments, whether they go to the constructor, to `bind` or to a call."""
+"""The one reader of arguments, whether they go to the constructor, to `bind` or to a call.
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+It also knows the argument names of `ChatDeepSeek`, `ChatOpenAI` and `ChatAnthropic`.
+"""
 
-from .._support.warn import warn
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import InitVar, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import SecretStr
+
+from .._support.reporting import warn
 from ..errors import InvalidRequestError, SettingsWarning
-from .fields import names_with
-from .settings import SETTING_NAMES, Settings
-from .spellings import EFFORT_HOLDERS, HARMLESS, HARMLESS_VALUES, SPELLINGS, UNSUPPORTED
+from .settings import SETTING_NAMES, Settings, names_with
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
 CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS | {"response_format"}
@@ -23,6 +26,79 @@ _BOUND_MARKS = (BOUND_CREDENTIALS, BOUND_HEADERS)
 # Read as settings, these cannot contradict our own rules.
 _BODY_FIELDS = names_with("body", Settings) | TOOL_ARGUMENTS
 _RESERVED_FIELDS = frozenset({"messages", "stream", "system"})
+
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel as _Base
+else:
+    _Base = object
+
+
+def _means(setting: str | None) -> Any:
+    return setting
+
+
+class PeerSpellings(_Base):
+    """Other names for our settings. A type checker reads these as constructor arguments."""
+
+    model_name: str = _means("model")  # which can be read back, too
+    anthropic_api_key: InitVar[SecretStr | str | None] = _means("api_key")
+    anthropic_auth_token: InitVar[SecretStr | str | None] = _means("auth_token")
+    deepseek_api_key: InitVar[SecretStr | str | None] = _means("api_key")
+    openai_api_key: InitVar[SecretStr | str | None] = _means("api_key")
+    anthropic_api_url: InitVar[str | None] = _means("base_url")
+    api_base: InitVar[str | None] = _means("base_url")
+    openai_api_base: InitVar[str | None] = _means("base_url")
+    default_request_timeout: InitVar[float | None] = _means("timeout")
+    request_timeout: InitVar[float | None] = _means("timeout")
+    effort: InitVar[str | None] = _means("reasoning_effort")
+    extra_headers: InitVar[Mapping[str, str] | None] = _means("default_headers")
+    max_completion_tokens: InitVar[int | None] = _means("max_tokens")
+    max_tokens_to_sample: InitVar[int | None] = _means("max_tokens")
+    stop_sequences: InitVar[Sequence[str] | str | None] = _means("stop")
+    user: InitVar[str | None] = _means("user_id")
+    # These hold other arguments, or ask for what happens anyway.
+    model_kwargs: InitVar[Mapping[str, Any] | None] = _means(None)
+    output_config: InitVar[Mapping[str, Any] | None] = _means(None)
+    reasoning: InitVar[Mapping[str, Any] | None] = _means(None)
+    stream_usage: InitVar[bool | None] = _means(None)
+
+
+SPELLINGS: dict[str, str] = {
+    name: ours for name in PeerSpellings.__annotations__ if (ours := getattr(PeerSpellings, name))
+}
+
+EFFORT_HOLDERS = ("output_config", "reasoning")
+
+# These ask for what happens anyway, or are LangChain's own.
+HARMLESS = frozenset(
+    {"cache_control", "ls_structured_output_format", "stream", "stream_options", "stream_usage"}
+    | {"strict", "structured_output_format"}
+)
+HARMLESS_VALUES = {"n": 1, "parallel_tool_calls": True}
+
+_USE_OWN_CLIENT = "Pass http_client and http_async_client, or set HTTPS_PROXY."
+UNSUPPORTED = {
+    **dict.fromkeys(("anthropic_proxy", "openai_proxy"), _USE_OWN_CLIENT),
+    **dict.fromkeys(("format", "response_format"), "Use with_structured_output or ToolStrategy."),
+    "budget_tokens": "Use reasoning_effort.",
+    "parallel_tool_calls": "DeepSeek cannot turn parallel calls off.",
+    "stream_chunk_timeout": "timeout is the longest wait without progress.",
+    "system": "Use a SystemMessage.",
+    **dict.fromkeys(
+        (
+            *("betas", "container", "context_management", "default_query", "disabled_params"),
+            *("frequency_penalty", "include", "include_response_headers", "inference_geo"),
+            *("logit_bias", "logprobs", "mcp_servers", "n", "organization", "presence_penalty"),
+            *("reuse_last_container", "seed", "service_tier", "store", "tiktoken_model_name"),
+            *("top_k", "top_logprobs", "truncation", "use_previous_response_id"),
+            *("use_responses_api", "verbosity"),
+        ),
+        "DeepSeek's Messages API has nothing like it.",
+    ),
+}
+
+
 _ARGUMENT_NAMES = SETTING_NAMES.union(SPELLINGS, UNSUPPORTED, HARMLESS, EFFORT_HOLDERS)
 
 
@@ -68,7 +144,7 @@ def read_arguments(
 
 
 def is_inert(name: str, value: object) -> bool:
-    """Say whether an argument means nothing to the settings."""
+    """Return True if an argument means nothing to the settings."""
     return value is None or name in HARMLESS or (name[:1] == "_" and name not in _BOUND_MARKS)
 
 

@@ -8,12 +8,11 @@ from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding
 
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.blocks import server_tool_type
 from ..errors import SettingsWarning
-from .arguments import BOUND_CREDENTIALS, BOUND_HEADERS, CREDENTIALS, TOOL_ARGUMENTS
+from .arguments import BOUND_CREDENTIALS, BOUND_HEADERS, CREDENTIALS, SPELLINGS, TOOL_ARGUMENTS
 from .secrets import hide_secrets
-from .spellings import SPELLINGS
 
 # These depend on the model's settings, but take no arguments.
 _FROM_SETTINGS = frozenset(

@@ -1,8 +1,9 @@
 """Settings and arguments, frozen for one call and resolved against the catalog."""
 
 import copy
+import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -16,15 +17,24 @@ from .._http.endpoint import (
 from .._wire.blocks import DEEPSEEK_WEB_TOOLS, server_tool_type
 from .._wire.json import Json, option_of
 from ..catalog import Catalog, Currency, Prices
-from .arguments import CREDENTIALS, JSON_MODE, TOOL_ARGUMENTS, read_arguments, without_credentials
-from .fields import names_with
+from .arguments import (
+    CREDENTIALS,
+    JSON_MODE,
+    TOOL_ARGUMENTS,
+    is_inert,
+    read_arguments,
+    without_credentials,
+)
 from .secrets import revealed
-from .settings import EFFORT_OFF, SETTING_NAMES, Settings, validated
+from .settings import EFFORT_OFF, SETTING_NAMES, Settings, names_with, validated
 
 _MAX_TOKENS = 65_536
 _MAX_TOKENS_AT_MAX_EFFORT = 131_072
 _MERGED = names_with("merged", Settings)
 _built_in = lru_cache(maxsize=256)(Catalog().resolve)
+
+_own_values = operator.itemgetter(*SETTING_NAMES)
+_END = object()
 
 
 class CallConfig:
@@ -122,7 +132,7 @@ class CallConfig:
         return self.model.list_prices.get(currency) if self.is_official else None
 
     def is_same_model(self, name: str) -> bool:
-        """Say whether a name, such as one in an envelope, means the model being called."""
+        """Return True if a name, such as one in an envelope, means the model being called."""
         if name not in self._same_models:
             self._same_models[name] = self._resolve(name).name == self.model.name
         return self._same_models[name]
@@ -179,7 +189,7 @@ def _tool_types(tools: object) -> set[str | None]:
 
 
 def _thinking_asked(settings: Settings) -> bool | None:
-    """Say whether the settings ask for thinking, refuse it, or leave it to the model."""
+    """Return True or False as the settings ask, or None if they leave it to the model."""
     if settings.reasoning_effort == EFFORT_OFF:
         return False
     if isinstance(settings.thinking, dict):
@@ -191,3 +201,46 @@ def _thinking_asked(settings: Settings) -> bool | None:
 
 def _or_else(value: bool | None, default: bool) -> bool:
     return default if value is None else value
+
+
+class ConfigCache:
+    """Holds a model's latest config, since LangChain asks for it three times in a call.
+
+    It is reused only for the very same objects. Equal ones will not do: `True == 1`, and two
+    tenants' extensions may be equal.
+    """
+
+    def __init__(self) -> None:
+        self._latest: tuple[list[object], str | None, CallConfig] | None = None
+
+    def resolve(self, settings: Settings, given: Mapping[str, Any]) -> CallConfig:
+        arguments = {name: value for name, value in given.items() if not is_inert(name, value)}
+        parts = _parts([*_own_values(vars(settings)), arguments], [])
+        base_url, latest = os.environ.get(BASE_URL_VARIABLE), self._latest
+        is_alike = latest and latest[1] == base_url and len(latest[0]) == len(parts)
+        if latest and is_alike and all(map(operator.is_, latest[0], parts)):
+            return latest[2]
+        config = CallConfig(settings, arguments)
+        self._latest = parts, base_url, config
+        return config
+
+    # It is no part of a model's value: copies start empty, and comparisons skip it.
+    def __reduce__(self) -> tuple[type["ConfigCache"], tuple[()]]:
+        return ConfigCache, ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ConfigCache)
+
+
+def _parts(values: Iterable[object], found: list[object]) -> list[object]:
+    """List the objects inside dicts and lists too, so that a change in place is seen."""
+    for value in values:
+        if type(value) is dict:
+            found += [dict, *value, _END]
+            _parts(value.values(), found)
+        elif type(value) is list:
+            found.append(list)
+            _parts(value, found).append(_END)
+        else:
+            found.append(value)
+    return found

@@ -6,9 +6,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from .fields import names_with
-from .settings import Settings
-from .spellings import SPELLINGS
+from .arguments import SPELLINGS
+from .settings import Settings, names_with
 
 _SECRET_SETTINGS = names_with("secret", Settings)
 _BODY_HOLDERS = ("extra_body", "model_kwargs")  # a gateway may take its key in the body

@@ -1,13 +1,14 @@
-"""The model's settings."""
+"""The model's settings, each declared with its default, its accepted forms and its traits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import httpx
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -15,12 +16,22 @@ from pydantic import (
 )
 
 from .._http.endpoint import resolve_root
-from .._http.libraries import classes_named
+from .._http.failures import classes_named
 from ..attachments import AttachmentPolicy
 from ..catalog import DEFAULT_MODEL, Currency, ModelAlias, ModelSpec
 from ..errors import InvalidRequestError
 from ..extensions import RequestExtension
-from .fields import Accepts, setting
+
+Trait = Literal["body", "delivery", "merged", "secret"]
+"""
+body: The service has a request field of this name, so `extra_body` may give it too.
+delivery: It changes how a request travels and not the answer, so it is no part of a cache key.
+merged: A call's value is laid over the model's, key by key.
+secret: It stays out of reprs, dumps and traces.
+"""
+
+Stored = TypeVar("Stored")
+Given = TypeVar("Given")
 
 M = TypeVar("M", bound=BaseModel)
 SystemUpdates = Literal["replace", "append"]
@@ -37,6 +48,44 @@ _EFFORT_ALIASES = {
     "xhigh": "high",
     "ultra": "max",
 }
+
+
+if TYPE_CHECKING:
+
+    class Accepts(Generic[Stored, Given]):
+        """Tells a type checker that a field reads as `Stored`, and takes `Given` as well."""
+
+        def __get__(self, instance: object, owner: object) -> Stored: ...
+        def __set__(self, instance: object, value: Given) -> None: ...
+
+else:
+
+    class Accepts:
+        def __class_getitem__(cls, types):
+            return types[0]
+
+
+def setting(default: object, *traits: Trait, **options: Any) -> Any:
+    """Declare a field. `options` go to pydantic's `Field`."""
+    shown = "secret" not in traits
+    return Field(default=default, repr=shown, json_schema_extra={"traits": [*traits]}, **options)
+
+
+def names_with(trait: Trait, settings: type[BaseModel]) -> frozenset[str]:
+    """Return the names of the settings that have a trait."""
+    extras: dict[str, Any] = {
+        name: field.json_schema_extra or {} for name, field in settings.model_fields.items()
+    }
+    return frozenset(name for name, extra in extras.items() if trait in extra.get("traits", ()))
+
+
+def describe(settings: type[BaseModel]) -> str:
+    """List the settings for a docstring, since `help()` does not show those of fields."""
+    lines = [
+        f"        {name}: {' '.join((field.description or '').split())}"
+        for name, field in settings.model_fields.items()
+    ]
+    return "\n".join(["", "    Args:", *lines])
 
 
 class Settings(BaseModel):

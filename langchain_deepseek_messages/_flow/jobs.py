@@ -19,12 +19,12 @@ from .steps import Flow, Step
 
 
 @dataclass(frozen=True)
-class Done:
+class Returned:
     result: object
 
 
 @dataclass(frozen=True)
-class Failed:
+class Raised:
     error: BaseException
 
 
@@ -32,7 +32,7 @@ class Abandoned:
     """The job's event loop or client is gone, so a waiter must start it anew."""
 
 
-Outcome = Done | Failed | Abandoned
+JobResult = Returned | Raised | Abandoned
 
 
 class Job:
@@ -43,7 +43,7 @@ class Job:
         self.waiters = 0
         self.task: asyncio.Task[object] | None = None
         self.task_thread: int | None = None
-        self.outcome: futures.Future[Outcome] = futures.Future()
+        self.outcome: futures.Future[JobResult] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # so that no waiter can cancel it
 
     @property
@@ -54,7 +54,7 @@ class Job:
         """Stop the clock while the job waits its turn, and start it anew when that comes."""
         self._started_at = None if is_queued else time.monotonic()
 
-    def settle(self, outcome: Outcome) -> None:
+    def settle(self, outcome: JobResult) -> None:
         with suppress(futures.InvalidStateError):  # it has been given up
             self.outcome.set_result(outcome)
 
@@ -98,7 +98,7 @@ class RunningJobs:
         finally:
             self.leave(job)
         outcome = job.outcome.result() if job.outcome.done() else None
-        if isinstance(outcome, Failed):
+        if isinstance(outcome, Raised):
             raise outcome.error
 
 
@@ -110,9 +110,9 @@ class Start(Step[None]):
     def run(self, session: Any) -> None:
         def work() -> None:
             try:
-                self.job.settle(Done(run(self.flow, session.clients)))
+                self.job.settle(Returned(run(self.flow, session.clients)))
             except Exception as error:
-                self.job.settle(Failed(error))
+                self.job.settle(Raised(error))
 
         context = contextvars.copy_context()
         threading.Thread(
@@ -129,9 +129,9 @@ class Start(Step[None]):
             if task.cancelled():
                 self.job.settle(Abandoned())
             elif error := task.exception():
-                self.job.settle(Abandoned() if was_cut_off else Failed(error))
+                self.job.settle(Abandoned() if was_cut_off else Raised(error))
             else:
-                self.job.settle(Done(task.result()))
+                self.job.settle(Returned(task.result()))
 
         task = asyncio.create_task(arun(self.flow, session.clients))
         task.add_done_callback(report)

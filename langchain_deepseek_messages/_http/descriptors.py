@@ -27,7 +27,7 @@ def most_idle() -> int:
 
 
 def ran_out(error: BaseException | None, depth: int = 10) -> bool:
-    """Say whether an error comes, at any remove, from having no descriptor left."""
+    """Return True if an error, or any of its causes, is that no descriptor is left."""
     if error is None or not depth:
         return False
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):

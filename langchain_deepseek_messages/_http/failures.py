@@ -1,20 +1,24 @@
-"""Turns error statuses, error bodies and httpx's exceptions into our errors."""
+"""Turns error statuses, error bodies and httpx's exceptions into our errors.
+
+This is the only place that reads facts, such as a context size, out of a service's error text.
+"""
 
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import httpx
 from pydantic_core import from_json
 
 from .. import errors
+from ..errors import ContextWindowExceededError, DeepSeekError, InvalidRequestError, RateLimitError
 from . import descriptors
 from .endpoint import Endpoint
-from .error_text import add_facts, is_overflow
-from .libraries import classes_named
 
 _MAX_QUOTED_CHARACTERS = 2000
 _REQUEST_ID = re.compile(r"\(request_id: ([\w-]{1,128})\)")
@@ -64,6 +68,64 @@ _ADVICE: dict[_Kind, str] = {
     errors.ServerError: "Try again later.",
 }
 
+_STALE_FILES = re.compile(
+    r"(?:file_ids do not exist[a-z ]*|file data not found for file_id|invalid file_id)([^()]*)"
+)
+_REFUSED_IMAGE = re.compile(
+    r"(?:unsupported|invalid|download|fetch|decode|process|load|read) (?:the |an )?image"
+    r"|image(?:\[\d+\]:| is too| too| size| dimension| exceeds| could not| cannot)"
+    r"|failed to recognize the file"
+)
+_IMAGE_PLACE = re.compile(r"messages[.\[][\w.\[\]]{0,80}image\[\d{1,9}\]")
+_LACKS_THINKING = re.compile(r"(?:thinking|reasoning_content)\W[^.]{0,60}must be passed back")
+
+_OVERFLOW_PHRASES = (
+    "maximum context length",  # DeepSeek, vLLM, SGLang, OpenRouter
+    "prompt is too long",  # Anthropic
+    "exceed context limit",
+    "exceeds the available context size",  # llama.cpp
+    "context size has been exceeded",
+    "contextwindowexceedederror",  # LiteLLM
+    "range of input length should be",  # Bailian
+    "longer than the model's context length",  # SGLang
+    "longer than the maximum model length",  # vLLM
+    "too long to fit into the model",
+    "exceeded max context length",  # Ollama
+    "input length exceeds the context length",
+    "input is too long",  # Bedrock
+    "too many input tokens",
+    "exceed max message tokens",  # Volcengine
+    "exceeds the context window",
+)
+_MAX_TOKENS_PHRASES = (
+    "cannot be greater than max_model_len",  # vLLM
+    "max_completion_tokens is too large",  # SGLang
+    "max_completion_tokens' is too large",
+    "maximum allowed number of output tokens",  # Anthropic
+)
+_COUNTS_THE_OUTPUT = re.compile(r"\d output tokens|in the (?:output|completion)|for the completion")
+_LIMIT = [
+    r"max_model_len[a-z_=( ]{0,24}(\d+)",
+    r"at most (\d+) completion tokens",
+    r"max_tokens: \d{1,12} > (\d+)",
+    r"maximum context length (?:is|of) (\d+)",
+    r"tokens > (\d+) maximum",
+    r"context limit: [\d +]{1,30}> (\d+)",
+    r"context (?:size|length) \(?(\d+)",
+    r"maximum model length of (\d+)",
+    r"should be \[1, (\d+)\]",
+    r"max input tokens: (\d+)",
+]
+_INPUT = [
+    r"(?<!at least )(\d+) (?:in the messages|input tokens|tokens from the input)",
+    r"prompt is too long: (\d+)",
+    r"(?:request|input) \((\d+) tokens",
+    r"prompt \((?:total )?length (\d+)",
+    r"input token count: (\d+)",
+    r"context limit: (\d+) \+",
+]
+_PART_OF_INPUT = re.compile(r"(?<!\d)(\d{1,12}) of \w{1,20} input")  # OpenRouter
+
 
 def request_id(response: httpx.Response) -> str | None:
     return next(filter(None, map(response.headers.get, _REQUEST_ID_HEADERS)), None)
@@ -89,14 +151,14 @@ def classify(response: httpx.Response, body: bytes, endpoint: Endpoint) -> error
         retry_after=_retry_after(response.headers.get("retry-after", "")),
     )
     error.detail = detail
-    add_facts(error, text)
+    _add_facts(error, text)
     return error
 
 
 def _kind(status: int, error_type: str, text: str) -> _Kind:
     if status in _BY_STATUS:
         return _BY_STATUS[status]
-    if is_overflow(text):  # which some gateways pass on as a 500
+    if _is_overflow(text):  # which some gateways pass on as a 500
         return errors.ContextWindowExceededError
     if status >= 500:
         return errors.ServerError
@@ -184,3 +246,49 @@ def _annotate(error: errors.DeepSeekError, response: httpx.Response | None) -> e
         error.status_code = response.status_code
         error.request_id = error.request_id or request_id(response)
     return error
+
+
+def _is_overflow(text: str) -> bool:
+    return any(phrase in text for phrase in _OVERFLOW_PHRASES + _MAX_TOKENS_PHRASES)
+
+
+def blames_max_tokens(text: str) -> bool:
+    """Return True if an overflow's text suggests that a lower `max_tokens` would help."""
+    lower = text.lower()
+    return any(map(lower.__contains__, _MAX_TOKENS_PHRASES)) or bool(
+        _COUNTS_THE_OUTPUT.search(lower)
+    )
+
+
+def _add_facts(error: DeepSeekError, text: str) -> None:
+    """Fill in the fields that an error of this kind has."""
+    lower = text.lower()
+    if isinstance(error, ContextWindowExceededError):
+        error.limit = _first_number(_LIMIT, lower)
+        in_parts = sum(map(int, _PART_OF_INPUT.findall(lower)))
+        error.input_tokens = in_parts or _first_number(_INPUT, lower)
+    elif isinstance(error, RateLimitError):
+        error.concurrency_limit = _first_number([r"concurrency limit of (\d+)"], lower)
+    elif isinstance(error, InvalidRequestError):
+        error.lacks_thinking = _LACKS_THINKING.search(lower) is not None
+        if stale := _STALE_FILES.search(text):
+            error.stale_file_ids = tuple(re.findall(r"[\w-]+", stale[1]))
+        elif _REFUSED_IMAGE.search(lower):
+            place = _IMAGE_PLACE.search(lower)
+            error.refused_image = tuple(map(int, re.findall(r"\d+", place[0] if place else "")))
+
+
+def _first_number(patterns: list[str], text: str) -> int | None:
+    for pattern in patterns:
+        if found := re.search(pattern.replace(r"(\d+)", r"(?<!\d)(\d{1,12})"), text):
+            return int(found[1])
+    return None
+
+
+def classes_named(name: str) -> tuple[Any, ...]:
+    """Return the class of that name in httpx, and in httpx2 if the program has imported that.
+
+    httpx2, which the OpenAI and Anthropic SDKs use, has httpx's API but classes of its own.
+    """
+    modules = (sys.modules.get(library) for library in ("httpx", "httpx2"))
+    return tuple(getattr(module, name) for module in modules if hasattr(module, name))

@@ -10,8 +10,7 @@ from .._flow.steps import Flow
 from ..errors import DeepSeekError, MalformedResponseError
 from .endpoint import Endpoint
 from .failures import classify, translated
-from .requests import HttpRequest
-from .steps import Read, Send
+from .session import HttpRequest, Read, Send
 
 MAX_ERROR_BYTES = 64 * 2**10
 _DRAIN_SECONDS = 0.25

@@ -1,22 +1,62 @@
-"""One flow's use of the network: at most one open response at a time."""
+"""One flow's use of the network.
+
+A flow yields `Send` to open a response, and `Read` for each piece of its body. Its session carries
+out those steps, and has at most one response open at a time.
+"""
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import httpx
 
+from .._flow.steps import Step
 from .batched import AsyncBatchedReader, BatchedReader
-from .idle import Connection
-from .pool import Pool
-from .requests import HttpRequest, head_seconds
+from .pool import Connection, Pool
 from .timers import Timer
 
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
+
+
+_parse_url = lru_cache(maxsize=256)(httpx.URL)
+
 _CONNECTED = ("connect_tcp.complete", "start_tls.complete")
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRequest:
+    method: str
+    url: str
+    headers: Mapping[str, str] = field(repr=False)
+    timeout: float
+    payload: Mapping[str, Any] = field(repr=False)  # httpx's content, params, data and files
+
+    def for_client(self, client: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        return client.build_request(
+            self.method, self.url, headers=self.headers, timeout=self.timeout, **self.payload
+        )
+
+    def for_transport(self) -> httpx.Request:
+        """Build a request without a Client, which saves about 10% of a short call."""
+        limits = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), self.timeout)}
+        url = _parse_url(self.url)
+        return httpx.Request(
+            self.method, url, headers=self.headers, extensions=limits, **self.payload
+        )
+
+
+def head_seconds(request: httpx.Request, timeout: float) -> float:
+    """Return how long sending a request and getting the head of its response may take.
+
+    httpx's own time-out starts again with every interim response, such as HTTP 102.
+    """
+    return (
+        timeout + int(request.headers.get("content-length", 0)) / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +75,7 @@ class Clients:
         return AsyncSession(self)
 
 
-class _Exchange:
+class _BaseSession:
     """What a blocking and an async session both know of their open request."""
 
     def __init__(self, clients: Clients) -> None:
@@ -67,7 +107,7 @@ class _Exchange:
         return held
 
 
-class Session(_Exchange):
+class Session(_BaseSession):
     _body: Iterator[bytes]
     _stream: Any = None  # httpcore's network stream, where it is ours alone
 
@@ -138,7 +178,7 @@ class Session(_Exchange):
             self._stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
-class AsyncSession(_Exchange):
+class AsyncSession(_BaseSession):
     _body: AsyncIterator[bytes]
     _pausable: Any = None
 
@@ -204,3 +244,32 @@ def _raw_stream(response: httpx.Response) -> Any:
     if not is_live or response.is_stream_consumed or "content-encoding" in response.headers:
         return None
     return response.stream
+
+
+@dataclass
+class Send(Step[httpx.Response]):
+    """Send a request, and return its response with the body still to be read."""
+
+    request: HttpRequest
+
+    def run(self, session: Session) -> httpx.Response:
+        return session.send(self.request)
+
+    def arun(self, session: AsyncSession) -> Awaitable[httpx.Response]:
+        return session.send(self.request)
+
+
+@dataclass
+class Read(Step[bytes]):
+    """Return the next bytes of the body, or none at its end."""
+
+    limit: float | None = None
+    """Shortens the time-out."""
+    pause: float | None = None
+    """Lets this many seconds of the body arrive first, and returns all that has."""
+
+    def run(self, session: Session) -> bytes:
+        return session.read(self.limit, self.pause)
+
+    def arun(self, session: AsyncSession) -> Awaitable[bytes]:
+        return session.read(self.limit, self.pause)

@@ -76,7 +76,7 @@ class Scheduler:
             self.ensure_running()
 
     def _wait(self) -> bool:
-        """Wait for the next timer, and say whether a new one cut the wait short."""
+        """Wait for the next timer, and return True if a new one cut the wait short."""
         self._wakes_at = math.inf  # or a timer that is added meanwhile could be overslept
         self._wakes_at = until = min(self.next_due(), time.monotonic() + _LONGEST_WAIT_SECONDS)
         try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.json import mend_surrogates
 from ..errors import (
     AttachmentWarning,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.blocks import DEEPSEEK_WEB_TOOLS, server_tool_type
 from .._wire.json import Json
 from ..errors import InvalidRequestError, SettingsWarning

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
 
+from .._support.reporting import warn
 from .._wire.blocks import standard_block, standard_citation
 from .._wire.json import Json
+from ..errors import ReplyWarning
 from ..replay import ENVELOPE_KEY, ReplayBlock, ReplayEnvelope, build_envelope
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 from .reply import ModelReply
@@ -226,3 +229,44 @@ def _standard_call(call: ToolCallPart) -> Json:
     if call.error:
         return {"type": "invalid_tool_call", **identity, "args": call.text, "error": call.error}
     return {"type": "tool_call", **identity, "args": call.arguments}
+
+
+def review_result(result: LLMResult) -> LLMResult:
+    """Take out what moderation refused, and warn of a cached reply that has no answer.
+
+    This comes last, since LangChain may have summed the result from chunks, or found it in a cache.
+    """
+    for generations in result.generations:
+        message = getattr(generations[0], "message", None) if generations else None
+        if not isinstance(message, AIMessage):
+            continue
+        if message.response_metadata.get("stop_reason") == "refusal":
+            info = generations[0].generation_info
+            generations[0] = ChatGeneration(message=_only_refusal(message), generation_info=info)
+        elif is_from_llm_cache(message) and not (message.text or message.tool_calls):
+            warn(
+                "The LLM cache returned a reply with no answer and no valid tool call. Clear the "
+                "cache to ask again.",
+                ReplyWarning,
+            )
+    return result
+
+
+def is_from_llm_cache(reply: BaseMessage) -> bool:
+    """Return True if the reply has the mark that LangChain puts on a cache hit."""
+    return dict(getattr(reply, "usage_metadata", None) or {}).get("total_cost") == 0
+
+
+def _only_refusal(message: AIMessage) -> AIMessage:
+    refusals = [
+        {name: value for name, value in block.items() if name != "index"}
+        for block in message.content
+        if isinstance(block, dict) and block.get("type") == "refusal"
+    ]
+    extra = message.additional_kwargs
+    fields = {
+        "content": refusals or [{"type": "refusal", "refusal": ""}],  # events v3 drops the block
+        "additional_kwargs": {name: extra[name] for name in extra if name != "reasoning_content"},
+        "invalid_tool_calls": [{**call, "args": ""} for call in message.invalid_tool_calls],
+    }
+    return message.model_copy(update=fields)

@@ -5,12 +5,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from .._support.log import logger
+from .._support.reporting import logger
 from .._wire.json import Json, parse_arguments
-from .leaks import ends_in_call, makes_up_result
-from .markup import MarkupFilter
+from .inspection import MarkupFilter, RepeatFilter, ends_in_call, makes_up_result
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
-from .repeats import RepeatFilter
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})
 _WHOLE_CALLS = frozenset({"end_turn", "tool_use"})

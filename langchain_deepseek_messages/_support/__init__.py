@@ -1,1 +1,1 @@
-"""Small tools that every layer uses."""
+"""Small tools that every layer uses. They import nothing else from the package."""

@@ -22,7 +22,7 @@ def _renew_lock() -> None:
 after_fork(_renew_lock)
 
 
-class _Entry(NamedTuple, Generic[V]):
+class _Item(NamedTuple, Generic[V]):
     value: V
     weight: int
     expires_at: float
@@ -34,7 +34,7 @@ class LruCache(Generic[V]):
     def __init__(self, capacity: int, seconds: float = math.inf) -> None:
         self._capacity = capacity
         self._seconds = seconds
-        self._entries: OrderedDict[Hashable, _Entry[V]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Item[V]] = OrderedDict()
         self._weight = 0
 
     def get(self, key: Hashable) -> V | None:
@@ -50,7 +50,7 @@ class LruCache(Generic[V]):
         with _lock:
             self.discard(key)
             expires_at = time.monotonic() + (seconds or self._seconds)
-            self._entries[key] = _Entry(value, weight, expires_at)
+            self._entries[key] = _Item(value, weight, expires_at)
             self._weight += weight
             while self._weight > self._capacity:
                 self.discard(next(iter(self._entries)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
-from .._account.account import Account
+from .._account import Account
 from .._request.media import Attachment, type_by_signature
 from .._support.forking import importing
 from ..attachments._policy import MIB, AttachmentPolicy

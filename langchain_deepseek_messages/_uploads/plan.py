@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from .._account.account import Account
+from .._account import Account
 from .._config.call_config import CallConfig
 from .._request.media import Attachment
 from .._request.pending_warnings import Warnings

@@ -10,11 +10,10 @@ from typing import Any
 from langchain_core.stores import BaseStore
 from pydantic_core import from_json, to_json
 
-from .._flow.jobs import Done, Failed, Job, Outcome, RunningJobs, Start, WaitForAny
+from .._flow.jobs import Job, JobResult, Raised, Returned, RunningJobs, Start, WaitForAny
 from .._flow.steps import Flow, Invoke
 from .._request.media import Attachment
-from .._support.log import logger
-from .._support.warn import warn
+from .._support.reporting import logger, warn
 from ..attachments._files import FilesApi
 from ..attachments._policy import AttachmentPolicy
 from ..errors import (
@@ -86,9 +85,9 @@ class Uploader:
                     continue
                 yield from WaitForAny(running)
                 for payload, outcome in _take_finished(self._jobs, running, seconds):
-                    if isinstance(outcome, Done):
+                    if isinstance(outcome, Returned):
                         self.ids[payload] = str(outcome.result)
-                    elif isinstance(outcome, Failed):
+                    elif isinstance(outcome, Raised):
                         failure = self.failures[payload] = outcome.error
                     else:  # abandoned, so we take over
                         queue.append(payload)
@@ -145,13 +144,13 @@ class Uploader:
 
 def _take_finished(
     jobs: RunningJobs, running: dict[Job, Payload], seconds: float
-) -> list[tuple[Payload, Outcome]]:
+) -> list[tuple[Payload, JobResult]]:
     finished = []
     for job in list(running):
         if job.outcome.done():
             outcome = job.outcome.result()
         elif time.monotonic() >= job.deadline:
-            outcome = Failed(RequestTimeoutError(f"The upload took more than {seconds:g} s."))
+            outcome = Raised(RequestTimeoutError(f"The upload took more than {seconds:g} s."))
         else:
             continue
         finished.append((running.pop(job), outcome))

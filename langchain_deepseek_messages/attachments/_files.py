@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from .._account.api import Api, JsonAnswer
+from .._account import Api, JsonAnswer
 from .._admission.admission import Admission
 from .._flow.drivers import arun, run
 from .._flow.steps import Flow

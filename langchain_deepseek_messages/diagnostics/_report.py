@@ -14,13 +14,13 @@ from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 
 from .._request.fingerprint import MARK_LENGTH, Fingerprint, read_fingerprint
 from .._request.messages import standardize, to_message
+from .._response.message import is_from_llm_cache
 from .._wire.json import Json
 from ..catalog import Catalog
 from ..history._replies import (
     SUMMARY_COST_KEY,
     compaction_mark,
     cost_of,
-    is_from_llm_cache,
     used_web_tools,
 )
 

@@ -2,6 +2,7 @@
 
 from langchain_core.messages import BaseMessage
 
+from .._response.message import is_from_llm_cache
 from .._wire.json import Json
 
 MARK_KEY = "compaction"
@@ -20,10 +21,6 @@ def cost_of(reply: BaseMessage, key: str = "cost") -> Json:
             is_free = key == "cost" and is_from_llm_cache(reply)
             return {"total": 0.0 if is_free else total, "currency": currency}
     return {}
-
-
-def is_from_llm_cache(reply: BaseMessage) -> bool:
-    return dict(getattr(reply, "usage_metadata", None) or {}).get("total_cost") == 0
 
 
 def used_web_tools(reply: BaseMessage) -> bool:

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from .._request.content import TEXT_TYPES, blocks_of
 from .._request.media import MEDIA_TYPES, is_record, read_media
 from .._request.messages import standardize
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.blocks import text_block
 from .._wire.json import Json, encode
 from ..errors import HistoryWarning, UnsupportedContentError

@@ -15,12 +15,12 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from .._call.moderation import since_last_accepted_reply
+from .._call.conclude import since_last_accepted_reply
 from .._flow.steps import Flow
 from .._request.messages import standardize
 from .._support.forking import cached_property
 from .._support.lru import LruCache
-from .._support.warn import warn
+from .._support.reporting import warn
 from ..errors import ContentRefusedError, HistoryWarning
 from ._base import ModelCallMiddleware, Response, Send
 

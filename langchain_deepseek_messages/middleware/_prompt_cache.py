@@ -31,7 +31,7 @@ from .._request.content import blocks_of
 from .._request.fingerprint import read_fingerprint
 from .._request.system import MODE_KEY, TOOL_CHANGES, system_text
 from .._request.tools import Tools, is_deferred, normalize_tools
-from .._support.warn import warn
+from .._support.reporting import warn
 from .._wire.blocks import text_block
 from ..errors import SettingsWarning
 from ..history._updates import superseding

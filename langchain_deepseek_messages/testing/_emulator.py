@@ -14,17 +14,14 @@ import httpx
 
 from .._http.endpoint import OFFICIAL_BASE_URL
 from .._wire.json import Json
+from ..catalog import Catalog
 from ..chat_models import ChatDeepSeekMessages
-from ._account import account_response
 from ._cache import AnyPrefixCache, DocumentedCache
 from ._events import generate
 from ._extras import add_extras, as_one_message
 from ._files import FilesRoutes, FileStore
 from ._judge import CHARACTERS_PER_TOKEN, Verdict, judge
-from ._script import Cut, Line, OutputLimit, Request, Stall, Status, as_reply
-from ._server import Server
-from ._transport import Transport
-from ._wire import (
+from ._outgoing import (
     Action,
     Outgoing,
     RejectedError,
@@ -33,6 +30,9 @@ from ._wire import (
     json_response,
     stall_actions,
 )
+from ._script import Cut, Line, OutputLimit, Request, Stall, Status, as_reply
+from ._server import Server
+from ._transport import Transport
 
 _ROUTE = re.compile(
     r"/(?:(?P<messages>messages)(?P<count>/count_tokens)?|files(?:/(?P<file_id>[^/]+))?)$"
@@ -149,7 +149,7 @@ class Emulator:
         beta = "files-api-2025-04-14" in http.headers.get("anthropic-beta", "")
         try:
             if route["account"]:
-                return account_response(http, route["account"], self.balance)
+                return _account_response(http, route["account"], self.balance)
             if route["count"]:
                 verdict = judge(http.content, self._files, files_beta=beta, context_window=2**31)
                 return json_response({"input_tokens": len(verdict.prompt) // CHARACTERS_PER_TOKEN})
@@ -229,3 +229,27 @@ def _deliver(events: list[Json], line: Line, *, stream: bool) -> Outgoing:
         keep_alive, after = (b": keep-alive\n\n", line.after) if stream else (b"\n", 0)
         outgoing.actions[after:after] = stall_actions(line, keep_alive)
     return outgoing
+
+
+def _account_response(request: httpx.Request, route: str, balance: str) -> Outgoing:
+    if not request.headers.get("authorization", "").startswith("Bearer "):
+        raise RejectedError("Authentication Fails", 401)
+    if route == "models":
+        models = [_describe(name) for name in ("deepseek-flash", "deepseek-v4-pro")]
+        return json_response({"object": "list", "data": models})
+    amounts = {"total_balance": balance, "granted_balance": "0.00", "topped_up_balance": balance}
+    infos = [{"currency": "USD", **amounts}]
+    return json_response({"is_available": float(balance) > 0, "balance_infos": infos})
+
+
+def _describe(name: str) -> Json:
+    model = Catalog().resolve(name)
+    return {
+        "id": name,
+        "object": "model",
+        "owned_by": "deepseek",
+        "context_window": model.context_window,
+        "max_output_tokens": model.max_output_tokens,
+        "input_modalities": ["text", "image"] if model.images else ["text"],
+        "output_modalities": ["text"],
+    }

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._wire.json import Json, option_of
-from ._wire import RejectedError, list_at, type_of
+from ._outgoing import RejectedError, list_at, type_of
 
 _REMINDER_PARTS = 5
 

@@ -13,8 +13,8 @@ from typing import cast
 import httpx
 
 from .._wire.json import Json
+from ._outgoing import Outgoing, RejectedError, Slots, error_response, json_response, stall_actions
 from ._script import Cut, Stall, Status
-from ._wire import Outgoing, RejectedError, Slots, error_response, json_response, stall_actions
 
 _MUST_BE_PARSED = (".pdf", ".doc", ".docx", ".ppt", ".pptx")
 

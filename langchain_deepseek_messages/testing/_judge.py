@@ -11,7 +11,7 @@ import deepseek_recipe as recipe
 
 from ._extended import check_extended_mode, rewrite_reminders
 from ._files import FilesRoutes
-from ._wire import RejectedError, list_at, type_of
+from ._outgoing import RejectedError, list_at, type_of
 
 CHARACTERS_PER_TOKEN = 4
 

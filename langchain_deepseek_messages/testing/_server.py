@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import httpx
 
+from ._outgoing import Outgoing, error_response
 from ._script import Status
-from ._wire import Outgoing, error_response
 
 
 class Server:

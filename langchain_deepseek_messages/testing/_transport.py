@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 import httpx
 
-from ._wire import Outgoing
+from ._outgoing import Outgoing
 
 
 class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
@@ -25,11 +25,11 @@ class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         outgoing = self._respond(request)
         # httpx logs this URL next, and must not seem to have called DeepSeek.
         request.url = request.url.copy_with(scheme="http", host="emulator.invalid", port=None)
-        body = _Body(outgoing, request.extensions.get("timeout", {}).get("read"))
+        body = _ResponseStream(outgoing, request.extensions.get("timeout", {}).get("read"))
         return httpx.Response(outgoing.status, headers=outgoing.headers, stream=body)
 
 
-class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+class _ResponseStream(httpx.SyncByteStream, httpx.AsyncByteStream):
     """Raises what a socket would: a time-out after silence, and an error at a drop."""
 
     def __init__(self, outgoing: Outgoing, read_timeout: float | None) -> None:

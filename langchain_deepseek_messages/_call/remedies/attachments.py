@@ -7,8 +7,8 @@ from typing import Any
 from ..._request.media import Attachment
 from ..._uploads.resolver import cited_file_ids
 from ...errors import InvalidRequestError
-from ..call import Call
-from ..request import Answered, Log, Rejected, Request, rejections
+from ..call import Answered, Call, Log, Rejected, rejections
+from ..request import Request
 
 _MAX_SINGLE_TRIES = 8
 _REFUSED = "was refused by the service"

@@ -9,11 +9,10 @@ from bisect import bisect_left
 from dataclasses import replace
 from itertools import accumulate
 
-from ..._http.error_text import blames_max_tokens
+from ..._http.failures import blames_max_tokens
 from ...errors import ContextWindowExceededError
-from ..body import thoughts_of
-from ..call import Call
-from ..request import Log, Rejected, Request, rejections
+from ..call import Call, Log, Rejected, rejections
+from ..request import Request, thoughts_of
 
 _MAX_TRIES = 8
 _MIN_MAX_TOKENS = 8192

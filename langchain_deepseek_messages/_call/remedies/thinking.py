@@ -6,9 +6,8 @@ DeepSeek refuses a past tool turn that has no thinking block.
 from dataclasses import replace
 
 from ...errors import InvalidRequestError
-from ..body import with_placeholders
-from ..call import Call
-from ..request import Answered, Log, Rejected, Request
+from ..call import Answered, Call, Log, Rejected
+from ..request import Request, with_placeholders
 
 
 def add_placeholder(call: Call, log: Log) -> Request | None:

@@ -15,7 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from ..._flow.steps import Flow
 from ..._request.fingerprint import read_fingerprint
 from ..._request.system import system_text
-from ..._support.warn import warn
+from ..._support.reporting import warn
 from ...chat_models import ChatDeepSeekMessages
 from ...errors import HistoryWarning
 from ...history._replies import compaction_mark, used_web_tools

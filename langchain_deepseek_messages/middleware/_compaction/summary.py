@@ -22,10 +22,9 @@ from ..._config.call_config import CallConfig
 from ..._flow.steps import Flow
 from ..._request.fingerprint import read_fingerprint
 from ..._request.tools import normalize_tools
-from ..._response.leaks import ends_in_call
-from ..._response.markup import MarkupFilter
+from ..._response.inspection import MarkupFilter, ends_in_call
 from ..._structured.target import Target
-from ..._support.warn import warn
+from ..._support.reporting import warn
 from ..._wire.json import Json
 from ...errors import EmptyResponseError, HistoryWarning
 from .._base import Send, config_of, first_choice

@@ -1,13 +1,22 @@
-"""Warnings that point at the caller's line, however deep in LangChain they arise."""
+"""The package's logger, and warnings that point at the caller's line.
 
+No log line may hold a key, a header's value or a message's content.
+"""
+
+import logging
 import sys
 import warnings
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
 
+logger = logging.getLogger("langchain_deepseek_messages")
+
 _FRAMEWORKS = ("langchain", "langgraph", "langsmith", "deepagents", "pydantic", "tenacity")
 _EVENT_LOOP = "asyncio.events"
+
+
+logger.addHandler(logging.NullHandler())
 
 
 class _Line(NamedTuple):
@@ -26,7 +35,7 @@ def remember_caller() -> None:
 
 
 def warn(text: str, category: type[Warning]) -> None:
-    """Give a warning at the nearest line that is the user's own."""
+    """Warn at the nearest line of the user's own code, however deep in LangChain we are."""
     line = _callers_line(within_task=True) or _remembered.get() or _callers_line(within_task=False)
     if line is None:
         warnings.warn(text, category, stacklevel=2)

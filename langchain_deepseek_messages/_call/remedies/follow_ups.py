@@ -1,8 +1,10 @@
-"""Gets a tool call from a model that was required to make one, and did not.
+"""Sends a reply back to the model, because it lacks a required call or cannot be used.
 
-DeepSeek cannot force a call while it thinks. So the model is first reminded, which keeps thinking
-and the cache. Only then is a tool forced with thinking off. If several are allowed, one more
-request asks the model which.
+DeepSeek cannot force a call while it thinks. So `force_call` first reminds the model, which keeps
+thinking and the cache. Only then is a tool forced, with thinking off. If several are allowed, one
+more request asks the model which.
+
+`correct` handles every other unusable reply. The caller sees a correction only if it is good.
 """
 
 from dataclasses import replace
@@ -10,20 +12,19 @@ from dataclasses import replace
 from ..._request.tool_choice import ToolChoice
 from ..._request.tools import wire_name
 from ..._response.reply import TURN_ENDED, ModelReply
-from ..._support.log import logger
+from ..._support.reporting import logger
 from ..._wire.blocks import DEEPSEEK_WEB_TOOLS
 from ..._wire.json import Json
-from ..call import Call
-from ..modes import tool_mode
+from ..call import Answered, Call, Log, answers
 from ..problems import ReplyProblem, miswritten_calls
-from ..request import Answered, Log, Request, answers
+from ..request import Request, tool_mode
 
 _PICKER_NAME = "choose_next_tool"
 
 
 def force_call(call: Call, log: Log) -> Request | None:
     last = log[-1]
-    if not (isinstance(last, Answered) and lacks_call(call, log)):
+    if not (isinstance(last, Answered) and _lacks_call(call, log)):
         return None
     shown = answers(log)
     choice = shown[-1].request.tool_choice
@@ -32,13 +33,13 @@ def force_call(call: Call, log: Log) -> Request | None:
     if len(shown) > 2 or last.reply.stop_reason not in TURN_ENDED:
         return None
     logger.info("Follow-up: a tool call is required, and the reply has no valid one")
-    problem = ReplyProblem("no call", miswritten_calls(last.reply), reminder(call, choice))
+    problem = ReplyProblem("no call", miswritten_calls(last.reply), _reminder(call, choice))
     request = call.follow_up(last.request, last.reply, problem)
     # High safety needs thinking and is never dropped, so with it we can only ask again.
     return request if len(shown) == 1 or call.config.has_high_safety else _last_resort(request)
 
 
-def reminder(call: Call, choice: ToolChoice) -> str:
+def _reminder(call: Call, choice: ToolChoice) -> str:
     """Return the words that tell the model what its reply must be."""
     names = ", ".join(map(wire_name, choice.allowed))
     if call.check and choice.allowed == (call.check.target.name,):
@@ -46,7 +47,7 @@ def reminder(call: Call, choice: ToolChoice) -> str:
     return f"Your reply must be a tool call, not prose. Call one of these tools now: {names}."
 
 
-def lacks_call(call: Call, log: Log) -> bool:
+def _lacks_call(call: Call, log: Log) -> bool:
     """Return True if a required call has not come, and the service has not yet forced one."""
     first = log[0].request
     if not first.tool_choice.must_call:
@@ -105,3 +106,33 @@ def _picker_tool(tools: list[Json], choice: ToolChoice) -> Json:
 def _picked_name(reply: ModelReply, choice: ToolChoice) -> str | None:
     picks = [call.arguments.get("name") for call in reply.calls if call.error is None]
     return next((name for name in choice.allowed if wire_name(name) in picks), None)
+
+
+def correct(call: Call, log: Log) -> Request | None:
+    last = log[-1]
+    if not isinstance(last, Answered) or _lacks_call(call, log):
+        return None
+    problem = _missing_call(call, last) or last.problem
+    made = sum(isinstance(each, Answered) and each.request.purpose == "correction" for each in log)
+    if problem is None or made >= call.config.settings.max_corrections:
+        return None
+    logger.info("Correction: the reply has %s", problem.name)
+    return replace(call.follow_up(last.request, last.reply, problem), purpose="correction")
+
+
+def _missing_call(call: Call, outcome: Answered) -> ReplyProblem | None:
+    """Return a reminder if a forced call did not come. Some hosts ignore a forced choice."""
+    choice, reply = outcome.request.tool_choice, outcome.reply
+    if choice.must_call and reply.has_ended_turn and not reply.calls:
+        return ReplyProblem("no call", instruction=_reminder(call, choice))
+    return None
+
+
+def good_correction(log: Log) -> ModelReply | None:
+    """Return the last reply, if it is a correction that can stand in for what was wrong."""
+    match log[-1]:
+        case Answered(Request(purpose="correction") as request, _, reply, None):
+            needs_call = request.tool_choice.must_call or bool(reply.calls)
+            if reply.has_ended_turn and (reply.has_valid_call or not needs_call):
+                return reply
+    return None

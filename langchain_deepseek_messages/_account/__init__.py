@@ -1,1 +1,0 @@
-"""An endpoint and a credential, with their queues and all that is learned about them."""
