@@ -116,7 +116,7 @@ def test_a_tool_turn_replays_its_thinking_also_after_a_restart(connect, sent, tm
     tokens = call.usage_metadata["total_tokens"] + answer.usage_metadata["total_tokens"]
     assert float(spend.total) == pytest.approx(tokens / 1e6)
 
-    assert "31" in ask_a_new_agent("Repeat the number that you just told me.")[-1].text
+    assert "41" in ask_a_new_agent("How warm would it be with 10 degrees more?")[-1].text
     assert sent[-1]["messages"][: len(before)] == before
 
 
