@@ -236,6 +236,18 @@ def test_a_reply_is_returned_if_settling_fails_and_is_stored_once(switch, store,
     assert store.total("acme") == pytest.approx(0.01)
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_total_first_stores_what_this_worker_still_owes(switch, monkeypatch, is_async):
+    monkeypatch.setattr(f"{SHARED}._RETRY_SECONDS", 600)
+    _, model = service(lambda request: setattr(switch, "is_down", True) or REPLY)
+    store = SpendStore(switch.engine)
+    with track_spend(5, store=store, name="acme"), pytest.warns(ReplyWarning):
+        model.invoke("Go")
+    switch.is_down = False
+    total = asyncio.run(store.atotal("acme")) if is_async else store.total("acme")
+    assert total == pytest.approx(0.01)
+
+
 def test_a_block_with_no_limit_goes_on_without_the_database(switch, store):
     switch.is_down = True
     with track_spend(store=SpendStore(switch.engine), name="acme"), pytest.warns(ReplyWarning):

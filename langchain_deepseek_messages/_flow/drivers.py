@@ -1,7 +1,8 @@
 """Runs flows, with blocking or with async I/O. A flow that sends nothing needs no network."""
 
 from collections.abc import AsyncGenerator, Generator
-from contextlib import closing, nullcontext
+from contextlib import closing
+from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from .steps import Flow, Step
@@ -16,10 +17,26 @@ class Network(Protocol):
     def async_session(self) -> Any: ...
 
 
-def stream(flow: Flow[object], network: Network | None = None) -> Generator[Any, None, None]:
+class _Offline:
+    """The network of a flow that sends nothing. Steps that wait still close its sessions."""
+
+    def session(self) -> Any:
+        return SimpleNamespace(close=lambda: None)
+
+    def async_session(self) -> Any:
+        return SimpleNamespace(close=_do_nothing)
+
+
+async def _do_nothing() -> None:
+    pass
+
+
+_OFFLINE = _Offline()
+
+
+def stream(flow: Flow[object], network: Network = _OFFLINE) -> Generator[Any, None, None]:
     """Carry out a flow's steps, and yield its output."""
-    opened = nullcontext() if network is None else closing(network.session())
-    with opened as session, closing(flow):
+    with closing(network.session()) as session, closing(flow):
         try:
             item = next(flow)
             while True:
@@ -37,7 +54,7 @@ def stream(flow: Flow[object], network: Network | None = None) -> Generator[Any,
             return
 
 
-def run(flow: Flow[T], network: Network | None = None) -> T:
+def run(flow: Flow[T], network: Network = _OFFLINE) -> T:
     """Return the result of a flow that has no output."""
     results: list[T] = list(stream(_output_result(flow), network))
     return results[0]
@@ -47,9 +64,9 @@ def _output_result(flow: Flow[T]) -> Flow[None]:
     yield (yield from flow)
 
 
-async def astream(flow: Flow[object], network: Network | None = None) -> AsyncGenerator[Any, None]:
+async def astream(flow: Flow[object], network: Network = _OFFLINE) -> AsyncGenerator[Any, None]:
     """Carry out a flow's steps, and yield its output."""
-    session = None if network is None else network.async_session()
+    session = network.async_session()
     try:
         while type(item := await _next_output(flow, session)) is not _End:
             yield item
@@ -57,9 +74,9 @@ async def astream(flow: Flow[object], network: Network | None = None) -> AsyncGe
         await _close(flow, session)
 
 
-async def arun(flow: Flow[T], network: Network | None = None) -> T:
+async def arun(flow: Flow[T], network: Network = _OFFLINE) -> T:
     """Return the result of a flow that has no output."""
-    session = None if network is None else network.async_session()
+    session = network.async_session()
     try:
         end: _End[T] = await _next_output(flow, session)
         return end.result
@@ -92,5 +109,4 @@ async def _next_output(flow: Flow[object], session: Any) -> Any:
 
 async def _close(flow: Flow[object], session: Any) -> None:
     flow.close()
-    if session is not None:
-        await session.close()
+    await session.close()
