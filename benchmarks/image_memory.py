@@ -50,7 +50,7 @@ def in_new_process(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--counts", nargs="+", type=int, default=[1, 4, 12])
+    parser.add_argument("--counts", nargs="+", type=int, default=[1, 4, 40])
     parser.add_argument("--side", type=int, default=SIDE)
     options = parser.parse_args()
     print("| Image | At once | Peak GB | Seconds |\n| --- | --- | --- | --- |")

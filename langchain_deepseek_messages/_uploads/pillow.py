@@ -4,16 +4,19 @@ import io
 import math
 import struct
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import cast
+from functools import partial
+from typing import TypeVar, cast
 
 from PIL import Image, ImageOps
 
 from .._support.forking import after_fork
 from ..attachments._policy import AttachmentPolicy
 from ..errors import UnsupportedContentError
+
+T = TypeVar("T")
 
 _JPEG_QUALITY = 85
 _ENDINGS = {"png": b"IEND\xaeB`\x82", "jpeg": b"\xff\xd9", "gif": b"\x00;"}
@@ -29,6 +32,7 @@ _UNKNOWN_FORMAT = (
 
 _SLOTS = 16
 _PIXELS_PER_SLOT = 4_000_000
+_LARGE_PIXELS = 16_000_000
 
 Image.init()  # imports the decoders now, and not in the middle of some later call
 
@@ -43,6 +47,17 @@ class _PixelLimit:
     def reset(self) -> None:
         self._slots = threading.Semaphore(_SLOTS)
         self._next_in_line = threading.Lock()  # or two images could each hold half of the slots
+        self._for_small = ThreadPoolExecutor(4, "deepseek-images")
+        self._for_large = ThreadPoolExecutor(1, "deepseek-images")
+
+    def run(self, work: Callable[[], T], pixels: int) -> T:
+        """glibc keeps freed memory for each thread, so only a few threads convert images."""
+        threads = self._for_large if pixels > _LARGE_PIXELS else self._for_small
+        try:
+            outcome = threads.submit(work)
+        except RuntimeError:  # pools close when the main thread ends, while others may run on
+            return work()
+        return outcome.result()
 
     @contextmanager
     def room_for(self, pixels: float) -> Iterator[None]:
@@ -72,7 +87,7 @@ def fit(
                     image.load()  # which fails if it is cut, and not if something was appended
                 return data, kind, False
             kind = kind or str(image.format).lower()
-            return _convert_in_new_thread(image, kind, policy)
+            return _limit.run(partial(_convert, image, kind, policy), image.width * image.height)
     except _BOMB:
         problem = f"has too many pixels to decode safely. The limit is {policy.max_source_pixels:,}"
         raise UnsupportedContentError(f"{label} {problem}.") from None
@@ -97,24 +112,6 @@ def _opened(data: bytes, kind: str | None, policy: AttachmentPolicy) -> Iterator
             if kind:
                 room.enter_context(_limit.room_for(image.width * image.height))
             yield image
-
-
-def _convert_in_new_thread(
-    image: Image.Image, kind: str, policy: AttachmentPolicy
-) -> tuple[bytes, str, bool]:
-    """glibc keeps freed memory for as long as its thread lives, so each worker would hold some."""
-    outcome: Future[tuple[bytes, str, bool]] = Future()
-
-    def convert() -> None:
-        try:
-            outcome.set_result(_convert(image, kind, policy))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=convert, daemon=True)
-    thread.start()
-    thread.join()
-    return outcome.result()
 
 
 def _convert(image: Image.Image, kind: str, policy: AttachmentPolicy) -> tuple[bytes, str, bool]:

@@ -1,6 +1,7 @@
 import base64
 import io
 import struct
+import subprocess
 import sys
 import threading
 import zlib
@@ -255,6 +256,21 @@ def test_only_so_many_pixels_are_decoded_at_once(kind, side, most_at_once, monke
         finally:
             go_on.set()
     assert [opened(call.result()).size for call in calls] == [(4, 4)] * 6
+
+
+def test_an_image_is_converted_after_the_main_thread_has_ended():
+    program = """
+import threading
+from tests.uploads.test_images import opened, picture, uploaded
+
+def work():
+    threading.main_thread().join()
+    print(opened(uploaded(picture(8, 8), max_side=4)).size)
+
+uploaded(picture(9, 9), max_side=4)  # imports
+threading.Thread(target=work).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(4, 4)\n"
 
 
 def test_a_lack_of_memory_is_not_called_damage_and_is_not_remembered(monkeypatch):
