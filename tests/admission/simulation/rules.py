@@ -23,6 +23,7 @@ class Simulation:
         """Pairs of a rule that was broken, and the details."""
         self._server = Server(plan, self._check_request)
         self._idle_samples = Counter()
+        self._lacked_money_at = {}
 
     async def run(self):
         with Callers(self.plan, self._server) as callers:
@@ -80,8 +81,10 @@ class Simulation:
 
     def _may_wait(self, job, ahead):
         """Return True if the calls ahead may hold the money, the lead or the slot that it needs."""
-        lacks_money = any(self._may_lack_money(job, each, ahead) for each in job.tenant.budgets)
-        return lacks_money or self._may_follow(job, ahead) or self._may_lack_slot(job, ahead)
+        if any(self._may_lack_money(job, each, ahead) for each in job.tenant.budgets):
+            self._lacked_money_at[job] = self._server.now()
+            return True
+        return self._may_follow(job, ahead) or self._may_lack_slot(job, ahead)
 
     def _may_lack_money(self, job, budget, ahead):
         reserved = self._most_reserved(budget, ahead)
@@ -102,7 +105,8 @@ class Simulation:
         if not job.tenant.warm_prefix or job.attempts:
             return False
         now = self._server.now()
-        return now - job.began_at < self.plan.timeout + CACHE_BUILD_SECONDS and any(
+        following_since = self._lacked_money_at.get(job, job.began_at)  # money comes first
+        return now - following_since < self.plan.timeout + CACHE_BUILD_SECONDS and any(
             (other in ahead and (other.attempts or self._may_lack_slot(other, ahead)))
             or (other.ended_at and now - other.ended_at < CACHE_BUILD_SECONDS)
             for other in self.plan.calls
