@@ -16,11 +16,13 @@ from ._deepagents import register_deepagents_profile
 from ._loop_guard import LoopGuardMiddleware
 from ._moderation import ModerationRecoveryMiddleware
 from ._prompt_cache import PromptCacheMiddleware
+from ._recommended import recommended_middleware
 
 __all__ = [
     "CompactionMiddleware",
     "LoopGuardMiddleware",
     "ModerationRecoveryMiddleware",
     "PromptCacheMiddleware",
+    "recommended_middleware",
     "register_deepagents_profile",
 ]

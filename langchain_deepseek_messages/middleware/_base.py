@@ -3,8 +3,9 @@
 A middleware's logic is a flow (see `_flow/steps.py`), so sync and async agents run the same code.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from langchain.agents.middleware.types import (
@@ -13,6 +14,8 @@ from langchain.agents.middleware.types import (
     ExtendedModelResponse,
     ModelRequest,
     ModelResponse,
+    TracePolicy,
+    omit_payload,
 )
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import (
@@ -28,6 +31,7 @@ from .._flow import drivers
 from .._flow.steps import Flow, Invoke, Step
 from .._request.messages import to_message
 from ..chat_models import ChatDeepSeekMessages
+from ..history._rounds import has_user_request
 
 Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 Send = Callable[[ModelRequest[Any]], Step[ModelResponse[Any]]]
@@ -40,6 +44,9 @@ Hook = Callable[[InvokeModel, Model, SystemMessage | None, list[BaseMessage]], F
 
 
 class ModelCallMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
+    # Without it, each hook's span holds the whole thread. The model's own span still does.
+    trace_policy = TracePolicy(process_inputs=omit_payload)
+
     def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         raise NotImplementedError
 
@@ -59,6 +66,16 @@ class ModelCallMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 def _as_messages(items: list[Any]) -> list[Any]:
     """Other middleware may have added dicts, pairs or strings, which a model takes too."""
     return [to_message(item, place) for place, item in enumerate(items)]
+
+
+def is_users_turn(thread: Sequence[BaseMessage]) -> bool:
+    """Return True if the user has said something since a model last replied."""
+    return has_user_request(list(takewhile(lambda each: not _is_reply(each), reversed(thread))))
+
+
+def _is_reply(message: BaseMessage) -> bool:
+    """Middleware and clients write assistant messages too, but only a model's have metadata."""
+    return isinstance(message, AIMessage) and bool(message.response_metadata)
 
 
 def config_of(model: object, arguments: Mapping[str, Any]) -> CallConfig | None:

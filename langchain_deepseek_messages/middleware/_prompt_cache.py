@@ -10,14 +10,9 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
-from langchain.agents.middleware.types import (
-    AgentState,
-    ExtendedModelResponse,
-    ModelRequest,
-    PrivateStateAttr,
-)
+from langchain.agents.middleware.types import AgentState, ExtendedModelResponse, ModelRequest
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableWithFallbacks
@@ -46,6 +41,7 @@ from ._base import (
     with_prompt,
 )
 from ._compaction.summary import answer_tool_names, is_summary_request
+from ._sealed import Sealed, seal, unseal
 
 _STATE_KEY = "deepseek_prompt_cache"
 _BYPASSED = (
@@ -96,7 +92,7 @@ class CachePlan:
 
 
 class _PromptCacheState(AgentState[Any]):
-    deepseek_prompt_cache: NotRequired[Annotated[Ledger | None, PrivateStateAttr]]
+    deepseek_prompt_cache: NotRequired[Sealed]
 
 
 class PromptCacheMiddleware(ModelCallMiddleware):
@@ -121,9 +117,9 @@ class PromptCacheMiddleware(ModelCallMiddleware):
         if not planner.was_called and read_fingerprint(reply.response_metadata):
             warn(_BYPASSED, SettingsWarning)
         ledger = planner.ledgers.get(reply.id)
-        if ledger is None or ledger == request.state.get(_STATE_KEY):
+        if ledger is None or ledger == unseal(request.state.get(_STATE_KEY)):
             return response
-        return ExtendedModelResponse(response, Command(update={_STATE_KEY: ledger}))
+        return ExtendedModelResponse(response, Command(update={_STATE_KEY: seal(ledger)}))
 
     def _call_with_fallbacks(
         self, request: ModelRequest[Any], send: Send, models: RunnableWithFallbacks[Any, Any]
@@ -144,7 +140,7 @@ class _Planner:
     """Rewrites what the model is finally invoked with."""
 
     def __init__(self, request: ModelRequest[Any]) -> None:
-        self._stored = request.state.get(_STATE_KEY)
+        self._stored = unseal(request.state.get(_STATE_KEY))
         self._answer_tools = answer_tool_names(request)
         self.was_called = False
         self.ledgers: dict[str | None, Ledger] = {}

@@ -23,6 +23,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from benchmarks import cache
 from langchain_deepseek_messages import errors, register_provider
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
+from langchain_deepseek_messages.middleware._sealed import seal
 from langchain_deepseek_messages.testing import Emulator, Status
 from tests.support import KEY, THREAD, get_time, get_weather
 
@@ -205,7 +206,7 @@ def test_a_damaged_ledger_starts_a_baseline(entries):
     emulator = Emulator(lambda request: "OK")
     agent = thread_with(emulator.chat_model(), "AB")
     ledger = {"version": 1, "model": "deepseek-flash", "entries": entries}
-    agent.update_state(THREAD, {"deepseek_prompt_cache": ledger})
+    agent.update_state(THREAD, {"deepseek_prompt_cache": seal(ledger)})
     agent.invoke({"messages": "On"}, THREAD)
     assert emulator.requests[-1].body["system"] == "B"
 
@@ -329,7 +330,7 @@ def test_a_ledger_of_version_2_still_gives_the_same_request(name, prompt):
         middleware=middleware,
         checkpointer=InMemorySaver(),
     )
-    state = {"messages": stored["messages"], "deepseek_prompt_cache": stored["ledger"]}
+    state = {"messages": stored["messages"], "deepseek_prompt_cache": seal(stored["ledger"])}
     agent.update_state(THREAD, state, as_node="model")
     agent.invoke({"messages": "On"}, THREAD)
     body = emulator.requests[0].body
