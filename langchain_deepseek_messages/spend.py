@@ -5,24 +5,24 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, get_args
 from weakref import WeakValueDictionary
 
 from langchain_core.rate_limiters import BaseRateLimiter
 
-from ._admission.budget import Budget
-from ._admission.shared_budget import SharedBudget
+from ._admission.budget import Budget, Limit
+from ._admission.shared_budget import SharedBudget, in_order
 from ._flow import drivers
 from ._flow.steps import Flow, Invoke
 from ._support.forking import after_fork, importing
 from ._support.reporting import logger
 from .catalog import Currency, is_peak
-from .errors import InvalidRequestError
+from .errors import InvalidRequestError, SpendLimitError
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Engine
@@ -146,6 +146,16 @@ class Spend:
             f"Spend(total={self.total:.6f}, currency={self.currency!r}, by_model={self.by_model})"
         )
 
+    def _budget_in(self, currency: Currency) -> Budget | None:
+        if self._stored_as:
+            store, name = self._stored_as
+            return store._budget(name, currency)
+        return None if self.limit is None else self._budget
+
+    def _count(self, model: str, used: ModelSpend) -> None:
+        with self._budget.lock:
+            self.by_model[model] = self.by_model.get(model, ModelSpend()) + used
+
     def _add(self, model: str, used: ModelSpend) -> None:
         with self._budget.lock:
             self.by_model[model] = self.by_model.get(model, ModelSpend()) + used
@@ -158,6 +168,45 @@ _open: ContextVar[tuple[Spend, ...]] = ContextVar("deepseek_spend", default=())
 def _open_blocks() -> tuple[Spend, ...]:
     """A block that has ended may still be in the context of a task, or of a generator's caller."""
     return tuple(spend for spend in _open.get() if not spend._has_ended)
+
+
+class OpenBlocks:
+    """The `track_spend` blocks that are open now, as a call that begins in them needs them."""
+
+    def __init__(self) -> None:
+        self._blocks = _open_blocks()
+        self.limits: dict[Budget, Limit] = {}
+        """The budgets that each request must pass, in the order in which it takes them."""
+
+    def find_limits(
+        self, model: str, currency: Currency, prices_in: Callable[[Currency], object]
+    ) -> None:
+        """Fill in `limits`. A block that has no currency yet takes the call's."""
+        if not self._blocks:
+            return
+        nested: dict[Budget, Limit] = {}
+        for block in self._blocks:
+            block.currency = block.currency or currency
+            limit = Limit(math.inf if block.limit is None else float(block.limit), block.currency)
+            if prices_in(limit.currency) is None:
+                if block.limit is not None:
+                    raise SpendLimitError(
+                        f"A spend limit is set, but {model} has no prices in {limit.currency} at "
+                        "this endpoint. Declare them in `models`."
+                    )
+            elif budget := block._budget_in(limit.currency):
+                nested[budget] = min(limit, nested.get(budget, limit))  # a name may nest in itself
+        self.limits = in_order(nested)
+
+    def charge(
+        self, model: str, used: ModelSpend, cost_in: Callable[[Currency], float | None]
+    ) -> None:
+        """Add what was used to every block and budget, at its cost in the currency of each."""
+        for block in self._blocks:
+            assert block.currency  # since `find_limits`
+            block._count(model, replace(used, cost=cost_in(block.currency)))
+        for budget, limit in self.limits.items():
+            budget.charge(cost_in(limit.currency) or 0.0)
 
 
 def _forget_reservations() -> None:

@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 from .._flow.steps import Flow
 from .._support.reporting import warn
-from ..errors import SettingsWarning, SpendLimitError
+from ..catalog import Currency
+from ..errors import DeepSeekError, SettingsWarning, SpendLimitError
 from .queue import Queue
 from .ticket import Ticket
+
+
+class Limit(NamedTuple):
+    """How much may be spent under a budget. It is infinite if the budget only counts."""
+
+    amount: float
+    currency: Currency
 
 
 class Claim(NamedTuple):
@@ -56,10 +64,20 @@ class Budget(Queue):
                 f"{spent:.6g} {claim.currency} is spent, and the limit is {claim.limit:g}."
             )
 
+    def check_ahead(self, limit: Limit, *, will_upload: bool) -> Flow[None]:
+        """Raise if the money is spent, before a call does any work."""
+        self.check(Claim(0.0, *limit))
+        yield from ()
+
     def charge(self, cost: float) -> None:
         """Add what a request has cost. Its reservation ends when it leaves."""
         with self.lock:
             self.spent += cost
+
+    def flush(self) -> Flow[DeepSeekError | None]:
+        """Wait until what has been charged is stored, and return the failure if it is not."""
+        yield from ()
+        return None
 
     def leave(self, ticket: Ticket) -> None:
         with self.lock:

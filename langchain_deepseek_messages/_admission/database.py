@@ -110,6 +110,7 @@ class Database:
     """One process's access to the tables. Every method blocks."""
 
     def __init__(self, engine: sql.Engine) -> None:
+        self.address = str(engine.url)
         self._engine = engine
         self._worker = uuid.uuid4().hex
         self._has_tables = False

@@ -13,13 +13,15 @@ import math
 import os
 import threading
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
 
 from .._flow.steps import Flow, Signal, WaitFor
 from .._http.timers import Timer
 from .._support.reporting import logger
 from ..errors import DeepSeekError, SpendStoreError
-from .budget import Budget
+from .budget import Budget, Claim, Limit
 from .ticket import Ticket
 
 if TYPE_CHECKING:
@@ -43,10 +45,13 @@ class SharedBudget(Budget):
 
     def __init__(self, database: "Database", name: str, currency: str) -> None:
         super().__init__()
+        self.rank = name, database.address
+        """Its place in an order that is the same for every worker."""
         self._database = database
         self._name = name
         self._currency = currency
         self._process = os.getpid()
+        self._gates: WeakValueDictionary[Budget, _Gate] = WeakValueDictionary()
         self._others = Totals()
         self._spent_before: float | None = None  # by this process, before this object was made
         self._stored = (0.0, 0.0)  # `spent` and `reserved`, as last written
@@ -62,6 +67,17 @@ class SharedBudget(Budget):
     def try_enter(self, ticket: Ticket) -> bool:
         return ticket in self.holders
 
+    def check_ahead(self, limit: Limit, *, will_upload: bool) -> Flow[None]:
+        if not will_upload or limit.amount == math.inf:
+            return  # the first request asks the database anyway
+        if failure := (yield from self.refresh()):
+            raise failure
+        self.check(Claim(0.0, *limit))
+
+    def gate_inside(self, outer: Budget) -> Budget:
+        with self.lock:
+            return self._gates.get(outer) or self._gates.setdefault(outer, _Gate(self))
+
     def refresh(self) -> Flow[DeepSeekError | None]:
         """Wait for a sync, and return its failure, if any."""
         with self.lock:
@@ -71,7 +87,6 @@ class SharedBudget(Budget):
         return copy.copy(self._failure) if has_synced else _no_answer()
 
     def flush(self) -> Flow[DeepSeekError | None]:
-        """Wait until what has been charged is stored, and return the failure if it is not."""
         return (yield from self.refresh()) if self.spent != self._stored[0] else None
 
     @property
@@ -195,6 +210,47 @@ class SharedBudget(Budget):
             elif time.monotonic() - self._syncing_since >= DATABASE_SECONDS:
                 self._fail(_no_answer())
                 self._set_alarm()
+
+
+class _Gate(Budget):
+    """Lets through as many of this worker's requests as a shared budget could take.
+
+    The rest wait here, in the order of nesting, where they hold none of an outer budget's money.
+    """
+
+    def __init__(self, budget: SharedBudget) -> None:
+        super().__init__()
+        self._budget = budget
+
+    def check(self, claim: Claim) -> None:
+        """Leave that to the shared budget, which asks the database."""
+
+    @property
+    def _total_spent(self) -> float:
+        return self._budget._total_spent
+
+
+def in_order(nested: Mapping[Budget, Limit]) -> dict[Budget, Limit]:
+    """Put budgets, given outermost first, in the order in which a request takes them (rule 1).
+
+    That is innermost first, so that one tenant's queue holds up no other tenant. But names can be
+    nested either way round, which would deadlock. So shared budgets are taken last, by name, and
+    each leaves a gate in its place.
+    """
+    local: dict[Budget, Limit] = {}
+    shared: list[SharedBudget] = []
+    outer: Budget | None = None
+    for budget, limit in nested.items():
+        if not isinstance(budget, SharedBudget):
+            local[outer := budget] = limit
+            continue
+        shared.append(budget)
+        if outer is None:
+            outer = budget
+        else:
+            local[outer := budget.gate_inside(outer)] = limit
+    shared.sort(key=lambda budget: budget.rank)
+    return dict(reversed(local.items())) | {budget: nested[budget] for budget in shared}
 
 
 def _no_answer() -> SpendStoreError:
