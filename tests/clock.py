@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from types import SimpleNamespace
 
-from langchain_deepseek_messages._http.timers import Scheduler
+from langchain_deepseek_messages._flow.timers import Scheduler
 
 _PACKAGE = "langchain_deepseek_messages"
 

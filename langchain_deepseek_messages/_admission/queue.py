@@ -5,7 +5,7 @@ import threading
 import time
 
 from .._flow.steps import Flow, Signal, WaitFor
-from .._http.timers import Timer, scheduler
+from .._flow.timers import Timer, scheduler
 from .._support.reporting import logger
 from ..errors import DeepSeekError, RateLimitError
 from . import readers

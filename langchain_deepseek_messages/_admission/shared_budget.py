@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
 from .._flow.steps import Flow, Signal, WaitFor
-from .._http.timers import Timer
+from .._flow.timers import Timer
 from .._support.reporting import logger
 from ..errors import DeepSeekError, SpendStoreError
 from .budget import Budget, Claim, Limit

@@ -23,12 +23,12 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
+from .._flow.timers import Timer
 from .._support.forking import after_fork, importing
 from ..errors import InvalidRequestError
 from . import descriptors
 from .batched import BatchedReader
 from .environment import proxy_for, ssl_context
-from .timers import Timer
 
 KEEP_ALIVE_SECONDS = 30.0
 _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)

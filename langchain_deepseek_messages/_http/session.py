@@ -15,9 +15,9 @@ from typing import Any
 import httpx
 
 from .._flow.steps import Step
+from .._flow.timers import Timer
 from .batched import AsyncBatchedReader, BatchedReader
 from .pool import Connection, Pool
-from .timers import Timer
 
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from langchain_deepseek_messages._http import timers
-from langchain_deepseek_messages._http.timers import Scheduler, Timer
+from langchain_deepseek_messages._flow import timers
+from langchain_deepseek_messages._flow.timers import Scheduler, Timer
 
 
 @pytest.fixture
