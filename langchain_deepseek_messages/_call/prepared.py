@@ -31,8 +31,8 @@ from .billing import Bill
 from .call import Call
 from .remedies import thinking
 from .request import Request, body_fields, serialize
-from .send import resolve_attachments
 from .service import connect, find_user_id
+from .write import resolve_attachments
 
 _FREE_CHOICES = (None, False, "auto")
 

@@ -14,7 +14,7 @@ from ..errors import InvalidRequestError, SettingsWarning
 from .settings import SETTING_NAMES, Settings, names_with
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
-CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS | {"response_format"}
+CALL_ARGUMENTS = SETTING_NAMES | TOOL_ARGUMENTS | {"response_format", "strict"}
 JSON_MODE = {"type": "json_object"}
 
 CREDENTIALS = ("api_key", "auth_token")
@@ -73,7 +73,7 @@ EFFORT_HOLDERS = ("output_config", "reasoning")
 # These ask for what happens anyway, or are LangChain's own.
 HARMLESS = frozenset(
     {"cache_control", "ls_structured_output_format", "stream", "stream_options", "stream_usage"}
-    | {"strict", "structured_output_format"}
+    | {"structured_output_format"}
 )
 HARMLESS_VALUES = {"n": 1, "parallel_tool_calls": True}
 

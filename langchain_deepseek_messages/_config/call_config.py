@@ -52,6 +52,8 @@ class CallConfig:
         self.tools = self.arguments.values.get("tools", body.get("tools"))
         self.tool_choice = self.arguments.values.get("tool_choice", body.get("tool_choice"))
         self.response_format = self.arguments.values.get("response_format")
+        self.strict: bool | None = self.arguments.values.get("strict")
+        """Whether the arguments of every tool call must fit the tool's schema."""
         if body.get("response_format") == JSON_MODE and self.tool_choice is None:
             self.response_format = self.response_format or JSON_MODE
 

@@ -80,6 +80,8 @@ def cache_key(config: CallConfig, output_version: str | None) -> str:
     call = [config.root, output_version, config.tools, config.tool_choice, changed]
     if config.response_format:
         call.append(config.response_format)
+    if config.strict:
+        call.append("strict")
     return f"{config.model.name}:{hashlib.sha256(encode(call)).hexdigest()}"
 
 

@@ -143,6 +143,9 @@ class Settings(BaseModel):
     max_retries: Accepts[int, int | None] = setting(2, "delivery", ge=0)
     """How often to repeat a request after a transient failure, until the answer is shown."""
 
+    outage_timeout: float | None = setting(None, "delivery", ge=0)
+    """Seconds for which any call waits out an outage. Unset, only a batch or a queue does."""
+
     max_concurrent_requests: int | None = setting(None, "delivery", ge=1)
     """A fixed cap on this process's requests in flight. Unset, the limit is learned from 429s."""
 

@@ -1,0 +1,26 @@
+"""What a request allows of its reply."""
+
+from functools import partial
+
+from .._request.tools import client_tool_names, wire_name
+from .._response.reply import CallRules
+from .call import Call
+from .problems import find_fault, needs_arguments
+from .request import Request
+
+
+def call_rules(call: Call, request: Request) -> CallRules:
+    tools, choice = request.conversation.tools, request.tool_choice
+    names = {wire_name(name): name for name in client_tool_names(tools)}
+    # With a free choice, a call to an unknown tool is for the agent to answer.
+    is_free = choice.mode == "auto" and len(choice.allowed) == len(names)
+    allowed = None if is_free else set(map(wire_name, choice.allowed))
+    said = (reply.text for reply in reversed(call.result.replies) if not reply.is_broken)
+    return CallRules(
+        names,
+        allowed,
+        find_fault=partial(find_fault, tools, call.check),
+        needs_arguments=partial(needs_arguments, tools),
+        said_before=next(filter(None, said), ""),
+        may_be_empty=call.config.settings.max_corrections > 0 and not request.feedback,
+    )
