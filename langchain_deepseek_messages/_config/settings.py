@@ -186,7 +186,7 @@ class Settings(BaseModel):
     """Whether the endpoint takes tool additions. Unset, it is on only for Flash at DeepSeek."""
 
     system_updates: SystemUpdates | None = None
-    """Whether a later system message replaces the prompt or adds to it. Unset: replace and warn."""
+    """Whether a later system message adds to the prompt or replaces it. Unset, it adds."""
 
     history_policy: Literal["repair", "strict"] = "repair"
     """Whether a history that the service would refuse is repaired, or raises an error."""

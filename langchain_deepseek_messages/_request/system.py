@@ -1,6 +1,6 @@
 """Follows what system messages change through a history: the prompt, and the set of tools."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -39,59 +39,85 @@ def system_text(content: Any, position: int) -> str:
 class _Prompt:
     """A whole prompt. Prompts that extend each other share a list, which keeps reading linear."""
 
-    shared: list[str]
-    count: int = 0
-    length: int = 0
+    base: tuple[str, ...]
+    """The texts that lead the history, or that replaced the prompt."""
+    appended: list[str]
+    count: int
+    """How many of the appended texts belong to this prompt."""
+    length: int
+
+    @classmethod
+    def of(cls, base: Sequence[str]) -> "_Prompt":
+        return cls(tuple(base), [], 0, len(_SEPARATOR.join(base)))
 
     @property
     def text(self) -> str:
-        return _SEPARATOR.join(self.shared[: self.count])
+        """A text that was appended twice stands once, in its later place, so that it still wins."""
+        newest_first = dict.fromkeys(reversed(self.appended[: self.count]))
+        return _SEPARATOR.join([*self.base, *reversed(newest_first)])
 
-    def plus(self, texts: list[str]) -> "_Prompt":
-        self.shared.extend(texts)
-        added = sum(map(len, texts)) + len(_SEPARATOR) * (len(texts) - (0 if self.count else 1))
-        return _Prompt(self.shared, len(self.shared), self.length + added) if texts else self
+    def plus(self, texts: list[str], known: Container[str]) -> "_Prompt":
+        if not texts or self.appended[-len(texts) :] == texts:
+            return self
+        self.appended.extend(texts)
+        added = sum(len(_SEPARATOR) + len(text) for text in texts if text not in known)
+        length = self.length + added - (0 if self.length else len(_SEPARATOR))
+        return _Prompt(self.base, self.appended, len(self.appended), length)
 
     def reads(self, other: "_Prompt") -> bool:
-        return self.length == other.length and (self is other or self.text == other.text)
-
-    def ends_with(self, texts: list[str]) -> bool:
-        if self.shared[max(0, self.count - len(texts)) : self.count] == texts:
-            return True
-        return self.reads(_Prompt([]).plus(texts))
+        if self.appended is other.appended:
+            return self.count == other.count
+        return self.length == other.length and self.text == other.text
 
 
 class PromptLog:
-    """The whole prompt at each point where it changes."""
+    """The whole prompt at each point where it changes.
 
-    def __init__(self, mode: SystemUpdates | None, warnings: Warnings, *, in_history: bool) -> None:
+    Args:
+        first: The call's `system` argument, which stays ahead of every prompt.
+    """
+
+    def __init__(
+        self,
+        mode: SystemUpdates | None,
+        warnings: object = None,
+        *,
+        in_history: bool,
+        first: str = "",
+    ) -> None:
         self._in_history = in_history
-        self._mode = mode
-        self._warnings = warnings
-        self._in_force = self._last_placed = _Prompt([])
+        self._mode = mode or "append"
+        self._first = first
+        self._in_force = self._last_placed = _Prompt.of(())
+        self._appended: set[str] = set()
         self._placed = {0: self._in_force}  # by the number of turns before each
         self._written = 0
         self._written_by: dict[int, int] = {}  # the length of all system text up to each
 
     def apply(self, run: list[tuple[int, BaseMessage]], *, leading: bool) -> None:
         """Apply adjacent system messages as one update."""
-        base, may_replace, superseding = self._in_force, not leading, None
-        texts: list[str] = []
+        base = list(self._in_force.base) if leading else None
+        appended: list[str] = []
         for position, message in run:
             own_mode, text = _own_mode(message, position), system_text(message.content, position)
             if not text:
                 continue
-            mode = own_mode or self._mode or "replace"
-            if own_mode == "replace" or (mode == "replace" and may_replace):
-                base, texts, may_replace = _Prompt([]), [], False
-                superseding = None if own_mode or self._mode else position
-            if leading or mode == "replace" or texts[-1:] != [text]:
-                texts.append(text)
+            replaces = (own_mode or self._mode) == "replace"
+            if own_mode == "replace" or (replaces and base is None):
+                base, appended = [], []
+            is_base = (leading or replaces) and not appended
+            (base if base is not None and is_base else appended).append(text)
             self._written += len(text) + len(_SEPARATOR)
-        before = self._in_force
-        self._in_force = base if base.ends_with(texts) else base.plus(texts)
-        if superseding is not None and before.length and not before.reads(self._in_force):
-            self._warnings.note(SettingsWarning, _superseded(superseding))
+        if base is not None:
+            self._in_force, self._appended = _Prompt.of(base), set()
+        self._append(appended)
+
+    def _append(self, texts: list[str]) -> None:
+        prompt = self._in_force
+        news = [text for text in dict.fromkeys(texts) if text not in prompt.base]
+        if news and not prompt.reads(_Prompt.of(texts)):
+            self._in_force = prompt.plus(news, self._appended)
+            self._appended.update(news)
 
     def place(self, after_turns: int) -> None:
         if (self._in_history or not after_turns) and not self._in_force.reads(self._last_placed):
@@ -102,8 +128,12 @@ class PromptLog:
         """Return the prompts to send, by the number of turns before each."""
         if not self._in_force.reads(self._last_placed):
             # An update with no turn to follow goes to the top, where older ones would beat it.
-            return {0: self._in_force.text}
-        return {after: self._placed[after].text for after in [0, *self._worth_keeping(turns)]}
+            return {0: self._text_of(self._in_force)}
+        places = [0, *self._worth_keeping(turns)]
+        return {after: self._text_of(self._placed[after]) for after in places}
+
+    def _text_of(self, prompt: _Prompt) -> str:
+        return _SEPARATOR.join(filter(None, (self._first, prompt.text)))
 
     def _worth_keeping(self, turns: Sequence[WireTurn]) -> list[int]:
         """Return the positions of the prompt updates to send.
@@ -132,14 +162,6 @@ def _own_mode(message: BaseMessage, position: int) -> SystemUpdates | None:
             f'messages[{position}]: {MODE_KEY} must be "replace" or "append".'
         )
     return mode
-
-
-def _superseded(position: int) -> str:
-    return (
-        f"messages[{position}] replaces the whole system prompt, as a later system message does "
-        'on DeepSeek. Set system_updates="replace" if you mean that, or system_updates="append" '
-        "to add it to the prompt."
-    )
 
 
 class ToolLog:

@@ -4,6 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, ChatMessage, SystemMessage
 
 from langchain_deepseek_messages.errors import HistoryWarning, InvalidRequestError, SettingsWarning
+from langchain_deepseek_messages.testing import Emulator
 from tests.support import calling, get_time, get_weather, result, sent, shape
 
 A, B, C = SystemMessage("A"), SystemMessage("B"), SystemMessage("C")
@@ -53,11 +54,19 @@ def test_a_gateway_can_be_declared_capable():
     assert prompts([A, "Go", B], system_updates="replace", **settings) == ["A", (1, "B")]
 
 
-def test_superseding_warns_only_while_the_mode_is_unset():
-    with pytest.warns(SettingsWarning, match=r'messages\[2\].*"replace".*"append"'):
-        assert prompts([A, "Go", B]) == ["A", (1, "B")]
+@pytest.mark.parametrize("where", [{}, {"model": "deepseek-v4-pro"}, {"base_url": GATEWAY}])
+def test_a_later_message_adds_to_the_prompt_by_default(where, invoke):
+    emulator = Emulator(["Hi"])
+    history = [("system", "Never give refunds."), "Go", OK, ("system", "It is Monday."), "On"]
+    invoke(emulator.chat_model(**where), history)
+    assert "Never give refunds.\n\nIt is Monday." in emulator.requests[0].prompt
+
+
+def test_an_exact_repeat_adds_nothing():
     assert prompts([A, B, "Go", A, B]) == ["A\n\nB"]
-    assert prompts(["Go", B]) == [None, (1, "B")]
+    assert prompts([A, B, "Go", SystemMessage("A\n\nB")]) == ["A\n\nB"]
+    assert prompts([A, "Go", B, OK, "On", B, OK, "On", A]) == ["A", (1, "A\n\nB")]
+    assert prompts([A, "Go", A, B, OK, "On", A, C])[-1] == (4, "A\n\nB\n\nC")
 
 
 def test_a_message_can_carry_its_own_mode():
@@ -148,7 +157,7 @@ def test_when_all_tools_are_deferred_the_same_one_stays_at_the_start():
 def test_a_repeated_note_is_the_newest_again(model):
     notes = [part for note in ("open", "closed", "open") for part in (OK, "On", ("system", note))]
     latest = prompts([A, "Go", *notes], system_updates="append", model=model)[-1]
-    assert "".join(map(str, latest)).endswith("A\n\nopen\n\nclosed\n\nopen")
+    assert "".join(map(str, latest)).endswith("A\n\nclosed\n\nopen")
 
 
 def test_notes_grow_the_request_linearly_and_seldom_miss_the_cache():
