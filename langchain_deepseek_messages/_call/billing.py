@@ -1,20 +1,17 @@
 """What the requests of one call cost, and how long they take."""
 
-import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
-from .. import spend
-from .._admission.budget import Budget, Claim
-from .._admission.shared_budget import SharedBudget
+from .._admission.budget import Budget, Claim, Limit
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow
 from .._response.reply import ModelReply
 from .._support.reporting import warn
 from .._wire.json import Json
 from ..catalog import Currency, is_peak
-from ..errors import ReplyWarning, SpendLimitError
+from ..errors import ReplyWarning
+from ..spend import ModelSpend, OpenBlocks
 from .tokens import estimate_text
 
 _INPUT_MARGIN = 1.25  # since the estimate of the input can be low
@@ -22,19 +19,12 @@ _PARTS = ("input", "cache_read", "output")
 _ONE_OF_EACH = {"input_tokens": 1, "cache_read_input_tokens": 1, "output_tokens": 1}
 
 
-class _Limit(NamedTuple):
-    amount: float
-    currency: Currency
-
-
 class Bill:
     """Counts a call's requests, prices each at the moment it began, and tells `track_spend`."""
 
     def __init__(self, config: CallConfig) -> None:
         self._config = config
-        self._blocks = spend._open_blocks()  # now, since a cancelled call may end in any context
-        self._limits: dict[Budget, _Limit] = {}
-        """The budgets that each request must pass, innermost first."""
+        self._blocks = OpenBlocks()  # now, since a cancelled call may end in any context
         self._charges: list[tuple[Json, float]] = []
         self._began_at = time.monotonic()
         self._seconds_queued = 0.0
@@ -42,41 +32,20 @@ class Bill:
 
     def open_budgets(self, *, will_upload: bool) -> Flow[None]:
         """Find the budgets of the open blocks, and raise if one of them refuses every request."""
-        for block in reversed(self._blocks):
-            self._add_limit(block)
-        for budget, limit in self._limits.items():
-            if isinstance(budget, SharedBudget):
-                if not will_upload or limit.amount == math.inf:
-                    continue  # the first request asks the database anyway
-                if failure := (yield from budget.refresh()):
-                    raise failure
-            budget.check(Claim(0.0, *limit))
-
-    def _add_limit(self, block: spend.Spend) -> None:
-        block.currency = currency = block.currency or self._config.settings.currency
-        has_prices = self._config.prices_in(currency) is not None
-        if block.limit is not None and not has_prices:
-            raise SpendLimitError(
-                f"A spend limit is set, but {self._config.model.name} has no prices in "
-                f"{currency} at this endpoint. Declare them in `models`."
-            )
-        limit = _Limit(math.inf if block.limit is None else float(block.limit), currency)
-        if block._stored_as and has_prices:
-            store, name = block._stored_as
-            shared = store._budget(name, currency)
-            self._limits[shared] = min(limit, self._limits.get(shared, limit))  # a name may nest
-        elif block.limit is not None:
-            self._limits[block._budget] = limit
+        config = self._config
+        self._blocks.find_limits(config.model.name, config.settings.currency, config.prices_in)
+        for budget, limit in self._blocks.limits.items():
+            yield from budget.check_ahead(limit, will_upload=will_upload)
 
     def claims(self, count_input: Callable[[], int], max_tokens: int) -> dict[Budget, Claim]:
-        """Return what a request asks of each budget, innermost first."""
-        input_tokens = count_input() if self._limits else 0
+        """Return what a request asks of each budget, in the order in which it takes them."""
+        input_tokens = count_input() if self._blocks.limits else 0
         return {
             budget: self._claim(limit, input_tokens, max_tokens)
-            for budget, limit in self._limits.items()
+            for budget, limit in self._blocks.limits.items()
         }
 
-    def _claim(self, limit: _Limit, input_tokens: int, max_tokens: int) -> Claim:
+    def _claim(self, limit: Limit, input_tokens: int, max_tokens: int) -> Claim:
         """Use the peak prices, since nobody knows when the request will be sent."""
         prices = self._config.prices_in(limit.currency)
         assert prices is not None  # or it would have no such limit
@@ -90,12 +59,8 @@ class Bill:
         """Add a request, however it ended."""
         self._charges.append((usage, began_at))
         fresh, cached, output = _tokens(usage)
-        for block in self._blocks:
-            used = spend.ModelSpend(1, fresh + cached, cached, output, self.latest(block.currency))
-            block._add(self._config.model.name, used)
-        for budget, limit in self._limits.items():
-            if isinstance(budget, SharedBudget):
-                budget.charge(self.latest(limit.currency) or 0.0)
+        used = ModelSpend(1, fresh + cached, cached, output)
+        self._blocks.charge(self._config.model.name, used, self.latest)
 
     def latest(self, currency: Currency | None = None) -> float | None:
         """Return what the latest request cost, if the model has prices."""
@@ -104,8 +69,8 @@ class Bill:
 
     def wait_until_stored(self) -> Flow[None]:
         """Let the stores catch up, so that their totals include a reply when it is returned."""
-        for budget in self._limits:
-            if isinstance(budget, SharedBudget) and (failure := (yield from budget.flush())):
+        for budget in self._blocks.limits:
+            if failure := (yield from budget.flush()):
                 warn(
                     f"{failure} The cost of this reply will be stored when the database is back, "
                     "if this process is still running.",
