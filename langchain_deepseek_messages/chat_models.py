@@ -15,7 +15,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
-from pydantic import BaseModel, PrivateAttr, model_validator
+from pydantic import PrivateAttr, model_validator
+from typing_extensions import TypeForm
 
 from ._call import service
 from ._call.prepared import PreparedCall, thinks_at_first
@@ -60,7 +61,7 @@ else:
 
 __all__ = ["ChatDeepSeekMessages"]
 
-_Schema = TypeVar("_Schema", bound=BaseModel)
+_Schema = TypeVar("_Schema")
 _Method = Literal["function_calling", "json_mode", "json_schema"]
 
 
@@ -138,8 +139,9 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
                 web tools such as `{"type": "deepseek_web_search"}`.
             tool_choice: In LangChain's, OpenAI's or Anthropic's spelling. A forced choice ends in
                 a call or in an error, never in prose alone.
-            **kwargs: Settings for these calls. `strict` and `parallel_tool_calls` are accepted,
-                but the service enforces neither.
+            **kwargs: Settings for these calls. With `strict=True`, a call whose arguments do not
+                match its tool's schema is corrected, and never runs. With
+                `parallel_tool_calls=False`, a reply has at most one call.
         """
         if tool_choice is not None:
             kwargs["tool_choice"] = tool_choice
@@ -148,7 +150,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     @overload
     def with_structured_output(
         self,
-        schema: type[_Schema],
+        schema: TypeForm[_Schema],
         *,
         include_raw: Literal[False] = False,
         method: _Method = ...,
@@ -159,7 +161,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     @overload
     def with_structured_output(
         self,
-        schema: dict[str, Any] | type | None = None,
+        schema: Any = None,
         *,
         include_raw: bool = False,
         method: _Method = ...,
@@ -169,7 +171,7 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
 
     def with_structured_output(
         self,
-        schema: dict[str, Any] | type | None = None,
+        schema: Any = None,
         *,
         include_raw: bool = False,
         method: _Method = "function_calling",
@@ -179,8 +181,9 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         """Return a runnable whose output is a validated value of the schema.
 
         Args:
-            schema: A pydantic class, a TypedDict or a JSON Schema. With `json_mode` it may be
-                left out, to take any object.
+            schema: Any type that pydantic's `TypeAdapter` takes, such as a class, an `Enum` or
+                `list[Person]`, or a JSON Schema. With `json_mode` it may be left out, to take any
+                object.
             include_raw: Return `raw`, `parsed` and `parsing_error` instead of raising when the
                 answer is missing, cut, refused or invalid.
             method: All three end in a forced tool call, as the service has no other way.

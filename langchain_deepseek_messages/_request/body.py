@@ -79,10 +79,9 @@ def _deferred(
 def _declare(tool: Json, *, deferred: bool) -> Json:
     if is_server_tool(tool):
         return tool
-    declared = {**tool, "name": wire_name(tool["name"]), "defer_loading": True}
-    if not deferred:
-        del declared["defer_loading"]
-    return declared
+    declared: Json = {"name": wire_name(tool["name"])}
+    declared |= {key: tool[key] for key in ("description", "input_schema") if key in tool}
+    return declared | {"defer_loading": True} if deferred else declared
 
 
 def _wire_choice(choice: ToolChoice, *, thinking: bool) -> Json:
