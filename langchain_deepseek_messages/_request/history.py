@@ -15,7 +15,7 @@ from .._config.call_config import CallConfig
 from .._wire.blocks import AssistantBlock, text_block
 from .._wire.json import Json
 from ..errors import HistoryWarning
-from .assistant import AssistantReader
+from .assistant import AssistantReader, AssistantTurn
 from .content import ContentReader, ToolResult
 from .media import Attachment
 from .messages import standardize
@@ -74,6 +74,9 @@ class HistoryWalker(ABC):
             return
         if self._round.has_user_content:
             self._end_round()
+        earlier = self._round.assistant_turns
+        if earlier and _only_repeats_reasoning(earlier[-1], turn):
+            earlier.pop()
         self._round.add_assistant(turn)
 
     def _add_result(self, result: ToolResult) -> None:
@@ -108,6 +111,17 @@ def _says_something(blocks: list[AssistantBlock]) -> bool:
     if blocks and blocks[-1]["type"] != "thinking":
         return True
     return any(block["type"] != "thinking" or block["thinking"] for block in blocks)
+
+
+def _only_repeats_reasoning(earlier: AssistantTurn, reply: AssistantTurn) -> bool:
+    """Return True if a message holds nothing but reasoning that the reply after it has too."""
+    if earlier.calls or any(block["type"] != "thinking" for block in earlier.blocks):
+        return False
+    return _reasoning(earlier) in _reasoning(reply)
+
+
+def _reasoning(turn: AssistantTurn) -> str:
+    return "".join(block["thinking"] for block in turn.blocks if block["type"] == "thinking")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ _ROLES = {
     "assistant": "assistant",
     "ai": "assistant",
     "model": "assistant",
+    "reasoning": "reasoning",  # AG-UI keeps it in a message of its own, ahead of the reply
     REMINDER_ROLE: REMINDER_ROLE,
     "tool": "tool",
     "function": "tool",
@@ -104,7 +105,9 @@ def _from_dict(item: Mapping[str, Any]) -> BaseMessage:
         "response_metadata": _dict_at(item, "response_metadata"),
         **{name: item[name] for name in ("id", "name") if isinstance(item.get(name), str)},
     }
-    if role == "assistant":
+    if role == "reasoning":
+        fields["content"] = _as_reasoning(fields["content"])
+    if role in ("assistant", "reasoning"):
         return _with_calls(AIMessage(**fields), item)
     if role == "tool":
         failed = item.get("status") == "error" or item.get("is_error") is True
@@ -120,6 +123,15 @@ def _content(content: object) -> str | list[Any]:
         return content or ""
     items = content if isinstance(content, list | tuple) else [content]
     return [item if isinstance(item, str | dict) else encode(item).decode() for item in items]
+
+
+def _as_reasoning(content: str | list[Any]) -> list[Any]:
+    """Turn text into reasoning blocks. Adjacent assistant messages then make one turn."""
+    blocks = []
+    for item in content if isinstance(content, list) else [content]:
+        text = item.get("text") if isinstance(item, dict) else item
+        blocks.append({"type": "reasoning", "reasoning": text} if isinstance(text, str) else item)
+    return blocks
 
 
 def _dict_at(item: Mapping[str, Any], name: str) -> Json:
