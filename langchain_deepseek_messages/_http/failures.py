@@ -127,6 +127,22 @@ _INPUT = [
 _PART_OF_INPUT = re.compile(r"(?<!\d)(\d{1,12}) of \w{1,20} input")  # OpenRouter
 
 
+class RequestTooLargeError(InvalidRequestError, ContextWindowExceededError):
+    """A body over a size limit. It is an overflow too, so that the thread is made to shrink."""
+
+
+def as_overflow(error: DeepSeekError) -> DeepSeekError:
+    """Read a 413 as an overflow. That is right for a message request, and not for an upload."""
+    if error.status_code != 413 or not isinstance(error, InvalidRequestError):
+        return error
+    overflow = RequestTooLargeError(
+        "The request is over the host's size limit (HTTP 413). Shorten the history."
+    )
+    vars(overflow).update(vars(error))
+    overflow.__cause__ = error
+    return overflow
+
+
 def request_id(response: httpx.Response) -> str | None:
     return next(filter(None, map(response.headers.get, _REQUEST_ID_HEADERS)), None)
 
@@ -151,6 +167,8 @@ def classify(response: httpx.Response, body: bytes, endpoint: Endpoint) -> error
         retry_after=_retry_after(response.headers.get("retry-after", "")),
     )
     error.detail = detail
+    if isinstance(error, errors.ServerError):
+        error.is_overloaded = error_type == "overloaded_error"
     _add_facts(error, text)
     return error
 

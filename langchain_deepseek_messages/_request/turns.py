@@ -1,6 +1,7 @@
 """The turns of a request, tagged by their `role`."""
 
-from typing import Literal, NotRequired, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
 
 from .._wire.blocks import AssistantBlock, TextBlock
 from .._wire.json import Json
@@ -40,3 +41,19 @@ class ReminderWireTurn(TypedDict):
 
 
 WireTurn = UserWireTurn | AssistantWireTurn | ReminderWireTurn
+
+Blocks = dict[Attachment, Json]
+"""What is sent for each attachment."""
+
+
+def with_blocks(items: Sequence[Any], blocks: Mapping[Attachment, Any]) -> list[Any]:
+    """Copy turns, or their content, with each attachment's blocks in its place."""
+    filled = []
+    for item in items:
+        if isinstance(item, Attachment):
+            filled.append(blocks[item])
+        elif isinstance(item, dict) and isinstance(item.get("content"), list):
+            filled.append({**item, "content": with_blocks(item["content"], blocks)})
+        else:
+            filled.append(item)
+    return filled

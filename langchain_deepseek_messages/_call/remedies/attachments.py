@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..._http.failures import RequestTooLargeError
 from ..._request.media import Attachment
 from ..._uploads.resolver import cited_file_ids
-from ...errors import InvalidRequestError
-from ..call import Answered, Call, Log, Rejected, rejections
-from ..request import Request
+from ...errors import DeepSeekError, InvalidRequestError
+from ..call import Answered, Call, Failed, Log, Rejected, rejections
+from ..request import Body, Request
 
 _MAX_SINGLE_TRIES = 8
 _REFUSED = "was refused by the service"
@@ -25,6 +26,29 @@ def replace_refused(call: Call, log: Log) -> Request | None:
         return None
     tries = sum(getattr(each.error, "refused_image", None) is not None for each in rejections(log))
     return _without_image(last, last.error.refused_image, tries)
+
+
+def leave_out_inline_images(call: Call, log: Log) -> Request | None:
+    """Shrink a body that is over a size limit by its older images, which compaction cannot cut."""
+    last = log[-1]
+    if not (isinstance(last, Rejected) and isinstance(last.error, RequestTooLargeError)):
+        return None
+    request, inline = last.request, _inline_bytes(last.body)
+    attachments = request.conversation.attachments
+    images = [item for item in attachments if item in inline and item.placeholder]
+    if not images or call.warnings.strict:
+        return None
+    return replace(request, omitted={**request.omitted, **{i.label: _REFUSED for i in images}})
+
+
+def _inline_bytes(body: Body) -> dict[Attachment, int]:
+    sources = {item: block.get("source", {}) for item, block in body.blocks.items()}
+    return {item: len(source["data"]) for item, source in sources.items() if "data" in source}
+
+
+def blame(last: Rejected | Failed) -> DeepSeekError:
+    """Return the error to raise, which names the user's attachment if that is at fault."""
+    return last.error
 
 
 def learn(call: Call, success: Answered) -> None:
