@@ -13,9 +13,11 @@ from .._request.pending_warnings import Warnings
 from .._request.tool_choice import read_tool_choice
 from .._request.tools import client_tool_names, normalize_tools
 from .._request.turns import UserBlock
-from .._uploads.plan import count_over_budget
+from .._uploads.budgets import images_over_budget
+from .._uploads.payloads import count_pieces
 from .._wire.blocks import AssistantBlock
 from .._wire.json import Json, encode
+from ..attachments._policy import AttachmentPolicy
 from .request import tool_mode
 
 # Each match stands for one token. The lengths are fitted to DeepSeek's tokenizer.
@@ -39,6 +41,7 @@ _SAMPLE_LENGTH = 256
 _PER_TURN = 3
 _PER_TOOL_BLOCK = 12
 _PER_PLACEHOLDER = 16
+_PER_CAPTION = 20
 _TOOL_INSTRUCTIONS = 230  # what the service writes ahead of the schemas
 # Only the service knows how much text a file holds.
 _BYTES_PER_DOCUMENT_TOKEN = 50
@@ -99,15 +102,29 @@ def _block(block: AssistantBlock | UserBlock, count: Counter) -> int:
 
 
 def _attachments(attachments: list[Attachment], config: CallConfig) -> int:
-    policy = config.settings.attachments
-    # A heavier image would be re-encoded.
-    images = [min(a.source.size, policy.max_image_bytes) for a in attachments if a.kind == "image"]
+    images = [item for item in attachments if item.kind == "image"]
     documents = [item.source.size for item in attachments if item.kind == "document"]
-    omitted = len(images)
-    if config.model.images:
-        omitted = count_over_budget(images, policy, inline=not policy.upload)
-    return (
-        (len(images) - omitted) * policy.tokens_per_image
-        + omitted * _PER_PLACEHOLDER
-        + sum(max(size // _BYTES_PER_DOCUMENT_TOKEN, _MIN_PER_DOCUMENT) for size in documents)
+    return (_images(images, config) if images else 0) + sum(
+        max(size // _BYTES_PER_DOCUMENT_TOKEN, _MIN_PER_DOCUMENT) for size in documents
     )
+
+
+def _images(images: list[Attachment], config: CallConfig) -> int:
+    if not config.model.images:
+        return len(images) * _PER_PLACEHOLDER
+    policy = config.settings.attachments
+    sizes = {image: _sizes_of_pieces(image, policy) for image in images}
+    omitted = images_over_budget(sizes, policy, inline=not policy.upload)
+    counts = [len(sizes[image]) for image in images if image not in omitted]
+    captions = sum(count for count in counts if count > 1)
+    return (
+        sum(counts) * policy.tokens_per_image
+        + captions * _PER_CAPTION
+        + len(omitted) * _PER_PLACEHOLDER
+    )
+
+
+def _sizes_of_pieces(image: Attachment, policy: AttachmentPolicy) -> list[int]:
+    """Share an image's bytes among its slices or pages. A heavier one would be re-encoded."""
+    count = count_pieces(image, policy)
+    return [min(image.source.size // count, policy.max_image_bytes)] * count

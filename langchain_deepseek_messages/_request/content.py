@@ -17,6 +17,7 @@ from .media import (
     leftover_fields,
     placeholder,
     read_media,
+    unsupported_recording,
 )
 from .messages import translate_block
 from .pending_warnings import Warnings
@@ -28,7 +29,7 @@ CALL_TYPES = frozenset(
     {"tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call"}
 )
 
-_AUDIO_VIDEO_TYPES = frozenset({"audio", "input_audio", "audio_url", "video", "video_url", "media"})
+_AUDIO_VIDEO_TYPES = frozenset({"audio", "input_audio", "audio_url", "video_url", "media"})
 _LEFT_OUT = REASONING_TYPES | CALL_TYPES | {"server_tool_call", "server_tool_use", "cachePoint"}
 _DATA_TYPES = frozenset({"json", "search_result"})
 _MAX_PRINTED_DEPTH = 20
@@ -80,22 +81,30 @@ class ContentReader:
         self._media_seen: dict[int, int] = {}
 
     def user_items(
-        self, content: Any, position: int, *, is_last: bool
+        self, content: Any, position: int, *, is_newest: bool, may_raise: bool
     ) -> Iterator[UserContent | ToolResult]:
         """Yield a user message's content, and any tool results in it, as Anthropic has them.
 
-        Unsupported content raises only in the last message, so that the app can tell its user. An
-        earlier message is already in a checkpoint, and would raise again on every turn.
+        Args:
+            content: That of the message.
+            position: The message's place in the history.
+            is_newest: Whether it is the newest user message.
+            may_raise: Whether what cannot be sent raises, or becomes a placeholder.
         """
         for kind, block in blocks_of(content):
             if kind == "tool_result":
                 call_id, name = (str(block.get(key) or "") for key in ("tool_use_id", "name"))
                 parts = self._tool_parts(block.get("content"), position)
                 yield ToolResult(position, call_id, name, parts, _is_error(block))
-            elif is_last or kind in TEXT_TYPES:
-                yield from self.parts(kind, block, position)
+                continue
+            if may_raise or kind in TEXT_TYPES:
+                parts = self.parts(kind, block, position)
             else:
-                yield from self._parts_or_placeholder(kind, block, position, "user")[0]
+                parts, _ = self._parts_or_placeholder(kind, block, position, "user")
+            for part in parts:
+                if isinstance(part, Attachment):
+                    part.is_newest = is_newest
+                yield part
 
     def tool_result(self, message: Any, position: int) -> ToolResult:
         content, failed = message.content, message.status == "error"
@@ -117,6 +126,8 @@ class ContentReader:
             return [text_block(_as_text(block))]
         if kind in _LEFT_OUT:
             return []
+        if kind in _AUDIO_VIDEO_TYPES:
+            raise unsupported_recording(block, position)
         raise unsupported(kind, position)
 
     def _tool_parts(self, content: Any, position: int) -> list[UserContent]:
@@ -175,7 +186,7 @@ def _is_only_text(kind: str, block: Json) -> bool:
 
 def _is_media(kind: str, block: Json) -> bool:
     """Return True for media, and False for a tool's own data with a "type" such as "file"."""
-    if kind in MEDIA_TYPES or kind in ("audio", "video", "media"):
+    if kind in MEDIA_TYPES or kind in ("audio", "media"):
         return not is_record(block)
     return kind in _AUDIO_VIDEO_TYPES
 

@@ -7,16 +7,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
 from .._config.call_config import CallConfig
 from .._wire.blocks import AssistantBlock, text_block
 from .._wire.json import Json
-from ..errors import HistoryWarning
+from ..errors import HistoryWarning, UnsupportedContentError
 from .assistant import AssistantReader, AssistantTurn
-from .content import ContentReader, ToolResult
+from .content import ContentReader, ToolResult, blocks_of
 from .media import Attachment
 from .messages import standardize
 from .pending_warnings import Warnings
@@ -44,8 +44,8 @@ class HistoryWalker(ABC):
         """Write a finished round."""
 
     def walk(self, messages: Sequence[BaseMessage], *, is_excerpt: bool = False) -> None:
-        """Read a history, or an excerpt of one, in which no message counts as the last."""
-        last = None if is_excerpt else last_spoken(messages)
+        """Read a history, or an excerpt of one, in which no attachment raises."""
+        newest = _newest_user_message(messages)
         system_run: list[tuple[int, BaseMessage]] = []
         for position, original in enumerate(messages):
             kind, message = standardize(original, position)
@@ -62,7 +62,9 @@ class HistoryWalker(ABC):
             elif kind == "chat":
                 self._round.add_content(Reminder(position, message.text))
             else:
-                self._add_user(message.content, position, is_last=position == last)
+                is_newest = position == newest.position
+                may_raise = is_newest and not (newest.has_reply or is_excerpt)
+                self._add_user(message.content, position, is_newest=is_newest, may_raise=may_raise)
         if system_run:
             self._write_system_run(system_run)
         self._end_round()
@@ -83,12 +85,13 @@ class HistoryWalker(ABC):
         if result.call_id not in self._withdrawn_ids:
             self._round.add_result(result)
 
-    def _add_user(self, content: Any, position: int, *, is_last: bool) -> None:
+    def _add_user(self, content: Any, position: int, *, is_newest: bool, may_raise: bool) -> None:
         if isinstance(content, str):
             if content:
                 self._round.add_content(text_block(content))
             return
-        for item in self._content.user_items(content, position, is_last=is_last):
+        items = self._content.user_items(content, position, is_newest=is_newest, may_raise=may_raise)
+        for item in items:
             if isinstance(item, ToolResult):
                 self._add_result(item)
             else:
@@ -99,12 +102,34 @@ class HistoryWalker(ABC):
         self._round = Round(self._warnings)
 
 
-def last_spoken(messages: Sequence[BaseMessage]) -> int | None:
-    """Return the position of the last message that is not a system message or a reminder."""
+class _Newest(NamedTuple):
+    position: int | None
+    has_reply: bool
+
+
+def _newest_user_message(messages: Sequence[BaseMessage]) -> _Newest:
+    """Find the last message that the user wrote. Middleware marks those that it adds.
+
+    Only its attachments raise, so that the app can tell its user, and only until it has a reply.
+    Any other message is in a checkpoint already, and would raise again on every turn.
+    """
+    has_reply = False
     for position in reversed(range(len(messages))):
-        if standardize(messages[position], position)[0] not in ("system", "chat"):
-            return position
-    return None
+        kind, message = standardize(messages[position], position)
+        if kind in ("ai", "tool") or (kind == "human" and _is_only_results(message.content)):
+            has_reply = True
+        elif kind == "human" and "lc_source" not in message.additional_kwargs:
+            return _Newest(position, has_reply)
+    return _Newest(None, has_reply)
+
+
+def _is_only_results(content: Any) -> bool:
+    return type(content) is list and {kind for kind, _ in blocks_of(content)} == {"tool_result"}
+
+
+def _is_only_a_prompt(messages: Sequence[BaseMessage]) -> bool:
+    kinds = (standardize(message, position)[0] for position, message in enumerate(messages))
+    return all(kind in ("system", "chat") for kind in kinds)
 
 
 def _says_something(blocks: list[AssistantBlock]) -> bool:
@@ -150,8 +175,20 @@ def read_history(
     writer = _TurnWriter(tools, config, warnings)
     writer.walk(messages, is_excerpt=is_excerpt)
     conversation = writer.conversation()
-    is_only_a_prompt = not conversation.turns and last_spoken(messages) is None
+    if conversation.attachments and not config.model.images:
+        _refuse_images(conversation.attachments, config.model.name)
+    is_only_a_prompt = not conversation.turns and _is_only_a_prompt(messages)
     return _prompt_as_user_turn(conversation) if is_only_a_prompt else conversation
+
+
+def _refuse_images(attachments: list[Attachment], model: str) -> None:
+    """Raise if a model that reads text only is asked about an image that has no placeholder."""
+    for item in attachments:
+        if item.kind == "image" and item.placeholder is None:
+            raise UnsupportedContentError(
+                f"{item.label} cannot be sent, since {model} reads text only. Use deepseek-flash. "
+                f"If this model does read images, set models={{{model!r}: {{'images': True}}}}."
+            )
 
 
 def _prompt_as_user_turn(conversation: Conversation) -> Conversation:

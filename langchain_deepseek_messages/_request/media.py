@@ -1,57 +1,34 @@
 """Reads an image or a document block as an attachment, or as text.
 
-`read_source` finds the content in LangChain's, OpenAI's or Anthropic's spelling. `file_type` tells
-what it is. `read_media` then decides how it is sent.
+`read_source` finds the content in LangChain's, OpenAI's or Anthropic's spelling. `read_media` then
+decides how it is sent.
 """
 
 import base64
-import codecs
-import mimetypes
 import re
-from functools import cache
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from .._support.forking import importing
 from .._wire.json import Json
 from ..errors import UnsupportedContentError
+from .charsets import Decoded, decode_text
+from .file_types import GENERIC_TYPES, file_type, is_text, type_by_name
 
 URL_FIELDS = ("url", "image_url", "file_url", "audio_url", "video_url")
 SOURCE_HOLDERS = ("file", "image_url", "source", "input_audio", "audio_url", "video_url")
 
-_GENERIC_MIME_TYPES = (
-    "",
-    "application/octet-stream",
-    "binary/octet-stream",  # S3's default
-    "application/vnd.ms-excel",  # what a browser on Windows calls a CSV file
-)
 _CHARSET = re.compile(r"""(?i);\s*charset\s*=\s*["']?([^;"']*)""")
-
-_SIGNATURES = {
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-    "image/bmp": rb"BM....\0\0\0\0",
-    "image/tiff": rb"II[*+]\0|MM\0[*+]",
-    "image/avif": rb"\0...ftypavi[fs]",
-    "image/heif": rb"\0...ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
-    "image/jp2": rb"\0\0\0\x0cjP  ",
-    "application/pdf": rb"%PDF-",
-    "application/zip": rb"PK\x03\x04",  # Office files and EPUB too
-    "application/x-ole-storage": rb"\xd0\xcf\x11\xe0",  # older Office files
-    "text/plain": rb"\xff\xfe|\xfe\xff",  # UTF-16
-}
-# These can start like text, as SVG and RTF in a .doc file do, but are not read as text.
-_NEVER_TEXT = ("image/", "audio/", "video/", "application/pdf", "application/msword")
-_TEXT_ENDINGS = ("csv", "json", "xml", "yaml", "toml", "javascript", "x-sh", "sql")
 
 Sender = Literal["user", "tool"]
 
 IMAGE_TYPES = frozenset({"image", "image_url", "input_image"})
-MEDIA_TYPES = IMAGE_TYPES | {"document", "file", "input_file", "text-plain"}
+# A video block may hold text, since browsers label TypeScript `video/mp2t`.
+MEDIA_TYPES = IMAGE_TYPES | {"document", "file", "input_file", "text-plain", "video"}
 
 _MAX_URL_CHARACTERS = 8192
+_MAX_NAME_CHARACTERS = 255
+_NO_RECORDINGS = "DeepSeek cannot read audio or video."
 _BROUGHT_BY = {"user": "The user attached", "tool": "The tool returned"}
 _BLOCK_FIELDS = frozenset(
     {"cache_control", "data", "detail", "extras", "file", "file_data", "file_id", "file_url"}
@@ -103,9 +80,9 @@ def read_source(block: Json) -> Source:
     if data is not None:
         url = file_id = None
     mime_type, charset = _read_label(label)
-    is_generic = mime_type in _GENERIC_MIME_TYPES
+    is_generic = mime_type in GENERIC_TYPES
     if is_generic and title and text is None:
-        mime_type = (_portable_types().guess_type(title)[0] or mime_type).lower()
+        mime_type = type_by_name(title) or mime_type
     url, file_id = url and url.strip(), None if url else file_id
     return Source(text, data, url, file_id, mime_type, is_generic, charset, title)
 
@@ -120,12 +97,6 @@ def _read_label(label: str) -> tuple[str, str]:
     """Return the type and the charset in a label such as `text/csv; charset=gbk`."""
     charset = _CHARSET.search(label)
     return label.partition(";")[0].strip().lower(), charset[1] if charset else ""
-
-
-@cache
-def _portable_types() -> mimetypes.MimeTypes:
-    """Return Python's own table, since the machine's would make a request depend on the worker."""
-    return mimetypes.MimeTypes()
 
 
 def _nested(block: Json, *names: str) -> Json:
@@ -152,23 +123,10 @@ def _split_data_url(url: str) -> tuple[str, str]:
     return header[5:], payload
 
 
-def file_type(source: Source) -> str:
-    """Return the declared MIME type or, if that is generic, the one that the bytes show."""
-    if not source.is_generic or source.data is None:
+def _real_type(source: Source) -> str:
+    if source.data is None:
         return source.mime_type
-    start = _first_bytes(source.data)
-    # Source files have no MIME type, and binary formats soon have a zero byte.
-    is_plain = b"\0" not in start and not source.mime_type.startswith(_NEVER_TEXT)
-    return type_by_signature(start) or ("text/plain" if is_plain else source.mime_type)
-
-
-def type_by_signature(data: bytes) -> str:
-    matching = (kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL))
-    return next(matching, "")
-
-
-def is_text(mime_type: str) -> bool:
-    return mime_type.startswith("text/") or mime_type.endswith(_TEXT_ENDINGS)
+    return file_type(_first_bytes(source.data), source.mime_type, is_declared=not source.is_generic)
 
 
 def _first_bytes(data: str) -> bytes:
@@ -187,6 +145,8 @@ class Attachment:
         self.source = source
         self.label = label
         self.sender: Sender = "user"
+        self.is_newest = False
+        """Whether it is in the newest user message. All others give way to it under a limit."""
         self.placeholder: str | None = None
         """The text to send if the file cannot be sent. None means that the call raises instead."""
 
@@ -221,26 +181,38 @@ def read_media(block: Json, position: int, number: int) -> list[Attachment | str
     """Return an image or a file to attach, or a text document as labelled text."""
     source = read_source(block)
     context = f"[Context: {block['context']}]" if block.get("context") else ""
-    mime_type, is_image = file_type(source), holds_image(block, source)
-    label = f"messages[{position}], {'image' if is_image else 'document'} {number}"
-    if mime_type.startswith(("audio/", "video/")):
-        raise UnsupportedContentError(f"{label}: DeepSeek cannot read audio or video.")
-    if source.text is not None and not is_image:
-        return [_labelled(source.text, source.title, context)]
+    mime_type, is_image = _real_type(source), _holds_image(block, source)
+    label = _label(f"messages[{position}], {'image' if is_image else 'document'} {number}", source)
+    if not is_image and source.text is not None and block["type"] != "video":
+        return [_labelled(Decoded(source.text), source.title, context)]
+    is_text_file = block["type"] == "text-plain" or is_text(mime_type)
+    if not is_image and is_text_file and source.data is not None:
+        return [_labelled(_decode_text(source, label), source.title, context)]
+    if block["type"] == "video" or mime_type.startswith(("audio/", "video/")):
+        raise UnsupportedContentError(f"{label}: {_NO_RECORDINGS}")
     if source.url is not None:
         _check_url(source.url, label, is_image=is_image)
     elif source.data is None and source.file_id is None:
         raise UnsupportedContentError(f"{label} has no base64 data, URL or file id.")
     if is_image:
         return [Attachment("image", source, label)]
-    if source.data is not None and (block["type"] == "text-plain" or is_text(mime_type)):
-        return [_labelled(_decode_text(source, label), source.title, context)]
     document = Attachment("document", source, label)
     return [context, document] if context else [document]
 
 
-def holds_image(block: Json, source: Source) -> bool:
-    return block["type"] in IMAGE_TYPES or file_type(source).startswith("image/")
+def unsupported_recording(block: Json, position: int) -> UnsupportedContentError:
+    label = _label(f"messages[{position}], a block of type {block['type']!r}", read_source(block))
+    return UnsupportedContentError(f"{label}: {_NO_RECORDINGS}")
+
+
+def _label(place: str, source: Source) -> str:
+    """Return what errors and warnings call a file. It is unique within a request."""
+    name = " ".join(source.title[:_MAX_NAME_CHARACTERS].split())
+    return f"{place} ({name!r})" if name else place
+
+
+def _holds_image(block: Json, source: Source) -> bool:
+    return block["type"] in IMAGE_TYPES or _real_type(source).startswith("image/")
 
 
 def _check_url(url: str, label: str, *, is_image: bool) -> None:
@@ -265,28 +237,23 @@ def _decode(source: Source, label: str) -> bytes:
         raise UnsupportedContentError(f"{label} is not valid base64.") from None
 
 
-def _decode_text(source: Source, label: str) -> str:
-    """Decode as a browser does, but guess nothing: by a BOM, the declared charset, or as UTF-8."""
-    with importing:
-        import webencodings
-
-    data, declared = _decode(source, label), webencodings.lookup(source.charset)
-    if declared and declared.name == "gbk":
-        declared = "gb18030"  # browsers read GBK as this superset
+def _decode_text(source: Source, label: str) -> Decoded:
     try:
-        if data.startswith(codecs.BOM_UTF32_LE):  # it starts with UTF-16's BOM
-            raise UnicodeError
-        return str(webencodings.decode(data, declared or "utf-8", errors="strict")[0])
+        return decode_text(_decode(source, label), source.charset)
     except UnicodeError:
+        if source.mime_type.startswith(("audio/", "video/")):
+            raise UnsupportedContentError(f"{label}: {_NO_RECORDINGS}") from None
         raise UnsupportedContentError(
-            f"{label} cannot be decoded. Text is read as UTF-8, unless it has a BOM or declares a "
-            'charset that browsers know, as in mime_type="text/csv; charset=gbk".'
+            f"{label} cannot be decoded: it is damaged, is not text, or has an encoding that cannot "
+            "be told. Save it as UTF-8, or declare a charset that browsers know, as in "
+            'mime_type="text/csv; charset=gbk".'
         ) from None
 
 
-def _labelled(text: str, title: str, context: str) -> str:
-    heading = f"[Document: {' '.join(title.split())}]" if title else "[Document]"
-    return "\n".join(filter(None, [heading, context, text, "[End of document]"]))
+def _labelled(document: Decoded, title: str, context: str) -> str:
+    name = f"Document: {' '.join(title.split())}" if title else "Document"
+    guess = f" (encoding guessed: {document.guessed_encoding})" if document.guessed_encoding else ""
+    return "\n".join(filter(None, [f"[{name}{guess}]", context, document.text, "[End of document]"]))
 
 
 def leftover_fields(block: Json, *, is_replaced: bool) -> Json:
@@ -304,7 +271,7 @@ def leftover_fields(block: Json, *, is_replaced: bool) -> Json:
 def _used_values(block: Json, *, is_replaced: bool) -> Json:
     """Return the values that the media, or its placeholder, already shows, by field name."""
     source = read_source(block)
-    is_document = not (is_replaced or holds_image(block, source))
+    is_document = not (is_replaced or _holds_image(block, source))
     used: Json = {}
     if is_replaced or is_document:
         used |= {"title": source.title, "filename": source.title}

@@ -42,16 +42,16 @@ class ReminderWireTurn(TypedDict):
 
 WireTurn = UserWireTurn | AssistantWireTurn | ReminderWireTurn
 
-Blocks = dict[Attachment, Json]
-"""What is sent for each attachment."""
+Blocks = dict[Attachment, list[Json]]
+"""What is sent for each attachment. An image may go as slices or pages, each with a caption."""
 
 
-def with_blocks(items: Sequence[Any], blocks: Mapping[Attachment, Any]) -> list[Any]:
+def with_blocks(items: Sequence[Any], blocks: Mapping[Attachment, list[Any]]) -> list[Any]:
     """Copy turns, or their content, with each attachment's blocks in its place."""
     filled = []
     for item in items:
         if isinstance(item, Attachment):
-            filled.append(blocks[item])
+            filled += blocks[item]
         elif isinstance(item, dict) and isinstance(item.get("content"), list):
             filled.append({**item, "content": with_blocks(item["content"], blocks)})
         else:

@@ -1,4 +1,4 @@
-"""Brings an image within the model's limits. Needs the `images` extra."""
+"""Brings an image file within the model's limits. Needs the `images` extra."""
 
 import io
 import math
@@ -8,22 +8,30 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
+from .._request.file_types import type_by_signature
 from .._support.forking import after_fork
-from ..attachments._policy import AttachmentPolicy
 from ..errors import UnsupportedContentError
+from .images import Encoded, ImageFile, Page
+from .pixels import eight_bit, shrink
+from .slices import count_slices, scale_to_fit, slice_boxes
 
 T = TypeVar("T")
 
-_JPEG_QUALITY = 85
+MAX_SLICES = 30
+"""For one page."""
+MAX_PIECES = 100
+"""For one file: its pages, or their slices."""
+_MAX_FRAMES = 10 * MAX_PIECES  # a page may come with previews
+_MAX_PIXELS_OF_ALL_PAGES = 1_000_000_000  # a hundred pages at 300 dpi
+
 _ENDINGS = {"png": b"IEND\xaeB`\x82", "jpeg": b"\xff\xd9", "gif": b"\x00;"}
-_SHRINK = 0.8
-_USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
-_BOMB = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 _LOSSY = ("jpeg", "webp", "avif", "heif")
+_TURNED = range(2, 9)  # EXIF's orientations, other than upright
+_PREVIEW_OR_MASK = 0b101  # in TIFF's NewSubfileType
 _RUNS_GHOSTSCRIPT = ("EPS", "IPTC")  # an upload must not be run as a program; IPTC can hold EPS
 _UNKNOWN_FORMAT = (
     "is not JPEG, PNG, GIF or WebP, and Pillow cannot convert it. HEIC needs a plugin, such as "
@@ -41,10 +49,6 @@ class _PixelLimit:
     """Bounds the pixels that the process decodes at once, and with them its memory."""
 
     def __init__(self) -> None:
-        self.reset()
-        after_fork(self.reset)
-
-    def reset(self) -> None:
         self._slots = threading.Semaphore(_SLOTS)
         self._next_in_line = threading.Lock()  # or two images could each hold half of the slots
         self._for_small = ThreadPoolExecutor(4, "deepseek-images")
@@ -69,100 +73,161 @@ class _PixelLimit:
             yield
 
 
-_limit = _PixelLimit()
+_limits: dict[str, _PixelLimit] = {}
+after_fork(_limits.clear)
 
 
-def fit(
-    data: bytes, kind: str | None, policy: AttachmentPolicy, label: str
-) -> tuple[bytes, str, bool]:
-    """Return the bytes, their format, and whether frames were lost.
-
-    `kind` is the image's format, if the service reads that. Within the limits, such an image keeps
-    its own bytes.
-    """
-    try:
-        with _opened(data, kind, policy) as image:
-            if kind and _scale(image, policy) == 1 and len(data) <= policy.max_image_bytes:
-                if not data.endswith(_ENDINGS.get(kind, b"")):
-                    image.load()  # which fails if it is cut, and not if something was appended
-                return data, kind, False
-            kind = kind or str(image.format).lower()
-            return _limit.run(partial(_convert, image, kind, policy), image.width * image.height)
-    except _BOMB:
-        problem = f"has too many pixels to decode safely. The limit is {policy.max_source_pixels:,}"
-        raise UnsupportedContentError(f"{label} {problem}.") from None
-    except MemoryError:
-        problem = "cannot be decoded, because the process ran out of memory"
-        raise UnsupportedContentError(f"{label} {problem}.") from None
-    except Exception as cause:  # each decoder, and each plugin, fails in a way of its own
-        problem = f"is a damaged {kind.upper()} image" if kind else _UNKNOWN_FORMAT
-        raise UnsupportedContentError(f"{label} {problem}.") from cause
+def _limit() -> _PixelLimit:
+    """Return the process's limit. It is made on first use, since gevent may yet patch its locks."""
+    return _limits.get("process") or _limits.setdefault("process", _PixelLimit())
 
 
-@contextmanager
-def _opened(data: bytes, kind: str | None, policy: AttachmentPolicy) -> Iterator[Image.Image]:
-    """Read an image's header, and wait until there is room to decode it."""
-    formats = [kind] if kind else [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
-    with ExitStack() as room:
-        if kind is None:  # these go one at a time, since some are decoded as they are opened
-            room.enter_context(_limit.room_for(math.inf))
-        with closing(Image.open(io.BytesIO(data), formats=formats)) as image:
-            if image.width * image.height > policy.max_source_pixels:
-                raise Image.DecompressionBombError
-            if kind:
-                room.enter_context(_limit.room_for(image.width * image.height))
+class _PageHeader(NamedTuple):
+    frame: int
+    pixels: int
+    slices: int
+
+
+class PillowFile(ImageFile):
+    """An upright image that the service reads, and that is within the limits, keeps its bytes."""
+
+    _format: str | None = None  # once the file has been opened
+
+    def pages(self) -> list[Page]:
+        with self._opened_in_turn() as image:
+            headers = self._headers(image)
+            if self._format != "tiff":
+                return [self._fit(image, 0)]
+        # Converting a page frees the opened file, and other images get their turn in between.
+        return [self.page(header.frame) for header in headers]
+
+    def page(self, frame: int) -> Page:
+        with self._opened_in_turn() as image:
+            if frame:
+                image.seek(frame)
+            return self._fit(image, frame)
+
+    def count_pieces(self) -> int:
+        if not type_by_signature(self.data):  # some rare formats are decoded as they are opened
+            return 1
+        with self._opened() as image:
+            return sum(header.slices for header in self._headers(image))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        safe = [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
+        formats = [self.kind] if self.kind else safe
+        with self._explained(), closing(Image.open(io.BytesIO(self.data), formats=formats)) as image:
+            self._format = self.kind or str(image.format).lower()
+            self._check_pixels(image)
             yield image
 
+    @contextmanager
+    def _opened_in_turn(self) -> Iterator[Image.Image]:
+        """Read the header, and wait until there is room to decode the image."""
+        with ExitStack() as room:
+            if self.kind is None:  # these go one at a time, in case opening decodes them
+                room.enter_context(_limit().room_for(math.inf))
+            with self._opened() as image:
+                if self.kind:
+                    room.enter_context(_limit().room_for(math.prod(image.size)))
+                yield image
 
-def _convert(image: Image.Image, kind: str, policy: AttachmentPolicy) -> tuple[bytes, str, bool]:
-    # The further frames of a JPEG are previews and depth maps.
-    has_frames = kind != "jpeg" and getattr(image, "is_animated", False)
-    image.load()
-    # These come from writing damaged EXIF back, once the image is turned.
-    with suppress(struct.error, TypeError, ValueError):
-        ImageOps.exif_transpose(image, in_place=True)
-    return *_shrink(_eight_bit(image), policy, lossless=kind not in _LOSSY), has_frames
+    def _headers(self, image: Image.Image) -> list[_PageHeader]:
+        """List the pages, or refuse a file that is past a limit before any of it is decoded."""
+        most_pixels = max(self.policy.max_source_pixels, _MAX_PIXELS_OF_ALL_PAGES)
+        headers = []
+        for frame in _page_frames(image):
+            self._check_pixels(image)
+            slices = count_slices(image.size, self.policy)
+            headers.append(_PageHeader(frame, math.prod(image.size), slices))
+            if slices > MAX_SLICES:
+                raise self._refusal(f"is too long to read in {MAX_SLICES} slices. Send it in parts")
+            if sum(header.slices for header in headers) > MAX_PIECES:
+                raise self._refusal(f"has over {MAX_PIECES} pages or slices. Send it in parts")
+            if sum(header.pixels for header in headers) > most_pixels:
+                raise self._refusal(f"has over {most_pixels:,} pixels in all. Send it in parts")
+        return headers
+
+    def _check_pixels(self, image: Image.Image) -> None:
+        if math.prod(image.size) > self.policy.max_source_pixels:
+            raise self._refusal(_too_many_pixels(self.policy.max_source_pixels))
+
+    def _fit(self, image: Image.Image, frame: int) -> Page:
+        is_light = len(self.data) <= self.policy.max_image_bytes
+        if self.kind and is_light and scale_to_fit(image.size, self.policy) == 1:
+            if not self.data.endswith(_ENDINGS.get(self.kind, b"")):
+                image.load()  # which fails if it is cut, and not if something was appended
+            if not _is_turned(image):
+                return Page([Encoded(self.data, self.kind)])
+        return _limit().run(partial(self._convert, image, frame), math.prod(image.size))
+
+    def _convert(self, image: Image.Image, frame: int) -> Page:
+        # The further frames of a JPEG are previews and depth maps, and those of a TIFF are pages.
+        is_animated = self._format not in ("jpeg", "tiff") and getattr(image, "is_animated", False)
+        image.load()
+        # These come from writing damaged EXIF back, once the image is turned.
+        with suppress(struct.error, TypeError, ValueError):
+            ImageOps.exif_transpose(image, in_place=True)
+        image = eight_bit(image)
+        count = count_slices(image.size, self.policy)
+        parts = map(image.crop, slice_boxes(image.size, count)) if count > 1 else [image]
+        slices = [shrink(part, self.policy, lossless=self._format not in _LOSSY) for part in parts]
+        return Page(slices, frame, image.height > image.width, is_animated)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedContentError:
+            raise
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as cause:
+            raise self._refusal(self._blame_for_pixels(cause)) from None
+        except MemoryError:
+            raise self._refusal("cannot be decoded, because the process ran out of memory") from None
+        except Exception as cause:  # each decoder, and each plugin, fails in a way of its own
+            known = self.kind or self._format
+            problem = f"is a damaged {known.upper()} image" if known else _UNKNOWN_FORMAT
+            raise self._refusal(problem) from cause
+
+    def _blame_for_pixels(self, cause: Exception) -> str:
+        """Name the lower limit. Pillow warns at its own, and refuses at twice that."""
+        pillows = (Image.MAX_IMAGE_PIXELS or 0) * (1 if isinstance(cause, Warning) else 2)
+        if self.policy.max_source_pixels <= pillows:
+            return _too_many_pixels(self.policy.max_source_pixels)
+        return (
+            f"has too many pixels for Pillow, whose own limit of {pillows:,} is below "
+            "max_source_pixels. Raise PIL.Image.MAX_IMAGE_PIXELS too"
+        )
 
 
-def _scale(image: Image.Image, policy: AttachmentPolicy) -> float:
-    by_area = math.sqrt(policy.max_pixels / (image.width * image.height))
-    return min(1, by_area, policy.max_side / max(image.size))
+
+def _too_many_pixels(limit: int) -> str:
+    return f"has too many pixels to decode safely. The limit is {limit:,}"
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # a plain conversion would leave it all white or black
-        image = _in_mode(image, "F")
-        brightest = cast(float, image.getextrema()[1])
-        white = next((top for top in _USUAL_WHITES if brightest <= top), brightest)
-        with closing(image):
-            image = image.point(lambda value: value * (255 / white))
-    return _in_mode(image, "RGBA" if image.has_transparency_data else "RGB")
+def _page_frames(image: Image.Image) -> Iterator[int]:
+    """Move the image to each frame that is a page, and yield that frame's number."""
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        yield 0
+        return
+    has_page = False
+    for frame in range(_MAX_FRAMES):
+        try:
+            image.seek(frame)
+        except EOFError:
+            break
+        if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+            has_page = True
+            yield frame
+    else:
+        raise ValueError("The frames do not end.")
+    if not has_page:
+        image.seek(0)
+        yield 0
 
 
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    """Convert an image if need be, and free the original, so that at most two copies exist."""
-    if image.mode == mode:
-        return image
-    with closing(image):
-        return image.convert(mode)
-
-
-def _shrink(image: Image.Image, policy: AttachmentPolicy, *, lossless: bool) -> tuple[bytes, str]:
-    scale = _scale(image, policy)
-    while True:
-        size = (max(1, int(image.width * scale)), max(1, int(image.height * scale)))
-        scaled = image.resize(size, Image.Resampling.LANCZOS)
-        scaled.info = {}  # a colour profile or comment can outweigh the picture
-        for kind in ("png", "jpeg") if lossless else ("jpeg",):  # PNG keeps small print sharp
-            data = _encode(scaled, kind)
-            if len(data) <= policy.max_image_bytes:
-                return data, kind
-        scale, lossless = scale * _SHRINK, False
-
-
-def _encode(image: Image.Image, kind: str) -> bytes:
-    if kind == "jpeg" and image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    buffer = io.BytesIO()
-    image.save(buffer, kind, quality=_JPEG_QUALITY)
-    return buffer.getvalue()
+def _is_turned(image: Image.Image) -> bool:
+    with suppress(Exception):  # EXIF that cannot be read says nothing, and spoils no picture
+        return image.getexif().get(ExifTags.Base.Orientation) in _TURNED
+    return False

@@ -1,13 +1,13 @@
 """Turns a request's attachments into wire blocks: by upload where it works, or else inline."""
 
 import time
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 
 from .._flow.steps import Flow, Invoke
 from .._request.media import Attachment
 from .._request.pending_warnings import Warnings
-from .._wire.json import Json
+from .._request.turns import Blocks
 from ..attachments import AttachmentPolicy
 from ..attachments._files import FilesApi
 from ..errors import (
@@ -18,7 +18,7 @@ from ..errors import (
     RateLimitError,
     UnsupportedContentError,
 )
-from .plan import AttachmentPlan, placeholder_block
+from .plan import AttachmentPlan, text_blocks
 from .uploader import Uploader
 
 _NO_ROUTE_STATUSES = (403, 404, 405, 501)
@@ -48,7 +48,7 @@ class Resolver:
 
     def resolve(
         self, attachments: Sequence[Attachment], left_out: Collection[str], stale: Collection[str]
-    ) -> Flow[dict[Attachment, Json]]:
+    ) -> Flow[Blocks]:
         """Upload what is needed, and return the block to send for each attachment.
 
         Args:
@@ -63,10 +63,11 @@ class Resolver:
         yield from self._uploader.recall(plan.to_upload([*plan.documents, *images]), stale)
         yield from self._upload_documents()
         yield from self._upload_images()
-        blocks: dict[Attachment, Json] = yield from Invoke(
+        blocks: Blocks = yield from Invoke(
             partial(plan.blocks, self._uploader.ids, self._warnings, inline=self._inline)
         )
-        return blocks | {item: placeholder_block(item) for item in blocks if item.label in left_out}
+        gaps = {item: text_blocks(item.placeholder) for item in blocks if item.label in left_out}
+        return blocks | gaps
 
     def remember_refusal(self, item: Attachment, reason: str) -> None:
         problem = UnsupportedContentError(f"{item.label} {reason}.")
@@ -80,7 +81,7 @@ class Resolver:
 
     def _replace_known_refusals(self, attachments: Sequence[Attachment]) -> None:
         for item in attachments:
-            key = self._plan.payloads.get(item) or item.source.url or item.source.file_id
+            key = self._plan.payloads(item) or item.source.url or item.source.file_id
             self._keys[item.label] = key
             if item.placeholder and (refusal := self._account.refused_attachments.get(key)):
                 kind, message = refusal
@@ -107,15 +108,15 @@ class Resolver:
                 return (yield from self._uploader.upload(wanted, self._policy.image_timeout))
             except DeepSeekError as error:
                 failed = self._failed_among(images)
-                if failed and _refuses_image(error) and all(item.placeholder for item in failed):
-                    for item in failed:
-                        self._give_up(item, error)
-                else:
+                refused = [item for item in failed if _is_refused(item, error)]
+                for item in refused:
+                    self._give_up(item, error)
+                if not refused:
                     self._send_images_inline(error)
 
     def _failed_among(self, attachments: list[Attachment]) -> list[Attachment]:
-        payloads, failures = self._plan.payloads, self._uploader.failures
-        return [item for item in attachments if payloads.get(item) in failures]
+        failed = self._uploader.failures.keys()
+        return [item for item in attachments if not failed.isdisjoint(self._plan.payloads(item))]
 
     def _give_up(self, item: Attachment, cause: DeepSeekError) -> None:
         problem = _not_uploaded(item.label, cause)
@@ -135,18 +136,22 @@ class Resolver:
         self._warnings.note(AttachmentWarning, note)
 
 
-def _refuses_image(error: DeepSeekError) -> bool:
-    return isinstance(error, InvalidRequestError) and error.refused_image is not None
+def _is_refused(image: Attachment, error: DeepSeekError) -> bool:
+    """Return True if an image is to become a placeholder, and False if it is to be tried inline."""
+    if image.placeholder is None or not isinstance(error, InvalidRequestError):
+        return False
+    return error.refused_image is not None or (error.status_code == 413 and not image.is_newest)
 
 
 def _not_uploaded(label: str, cause: DeepSeekError) -> DeepSeekError:
-    error = type(cause)(f"{label} could not be uploaded. {cause}")
+    kind = UnsupportedContentError if isinstance(cause, InvalidRequestError) else type(cause)
+    error = kind(f"{label} could not be uploaded. {cause}")
     vars(error).update(vars(cause))
     # The file may have been parsed and billed, so retry middleware must not repeat it.
     error.is_retryable = isinstance(cause, RateLimitError)
     return error
 
 
-def cited_file_ids(blocks: Mapping[Attachment, Json]) -> set[str]:
-    sources = (block.get("source", {}) for block in blocks.values())
+def cited_file_ids(blocks: Blocks) -> set[str]:
+    sources = (block.get("source", {}) for each in blocks.values() for block in each)
     return {source["file_id"] for source in sources if "file_id" in source}

@@ -1,4 +1,4 @@
-"""Uploads a stale file again, and finds the attachments that the service refuses."""
+"""Uploads a stale file again, and leaves out the attachments that a host refuses."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,14 +6,21 @@ from typing import Any
 
 from ..._http.failures import RequestTooLargeError
 from ..._request.media import Attachment
+from ..._request.turns import with_blocks
 from ..._uploads.resolver import cited_file_ids
-from ...errors import DeepSeekError, InvalidRequestError
+from ...errors import AttachmentWarning, DeepSeekError, InvalidRequestError, UnsupportedContentError
 from ..call import Answered, Call, Failed, Log, Rejected, rejections
 from ..request import Body, Request
 
 _MAX_SINGLE_TRIES = 8
+_MAX_NAMED = 3
 _REFUSED = "was refused by the service"
 _GONE = "is a file that no longer exists"
+_NO_ROOM = "does not fit the host's limit on a request's size"
+
+
+class ImagesTooLargeError(UnsupportedContentError, RequestTooLargeError):
+    """The user's images are most of a body that is too large. A shorter history may still help."""
 
 
 def replace_refused(call: Call, log: Log) -> Request | None:
@@ -33,30 +40,66 @@ def leave_out_inline_images(call: Call, log: Log) -> Request | None:
     last = log[-1]
     if not (isinstance(last, Rejected) and isinstance(last.error, RequestTooLargeError)):
         return None
-    request, inline = last.request, _inline_bytes(last.body)
-    attachments = request.conversation.attachments
-    images = [item for item in attachments if item in inline and item.placeholder]
-    if not images or call.warnings.strict:
+    request, attachments = last.request, last.request.conversation.attachments
+    older = [item for item in attachments if not item.is_newest and _inline_bytes(item, last.body)]
+    if not older or call.warnings.strict:
         return None
-    return replace(request, omitted={**request.omitted, **{i.label: _REFUSED for i in images}})
-
-
-def _inline_bytes(body: Body) -> dict[Attachment, int]:
-    sources = {item: block.get("source", {}) for item, block in body.blocks.items()}
-    return {item: len(source["data"]) for item, source in sources.items() if "data" in source}
-
-
-def blame(last: Rejected | Failed) -> DeepSeekError:
-    """Return the error to raise, which names the user's attachment if that is at fault."""
-    return last.error
+    # The last attachment goes last, since a tool may have just returned it.
+    left_out = [item for item in older if item is not attachments[-1]] or older
+    reasons = {item.label: _NO_ROOM for item in left_out}
+    return replace(request, omitted={**request.omitted, **reasons})
 
 
 def learn(call: Call, success: Answered) -> None:
-    """Remember which attachments had to be left out, so that later turns leave them out too."""
+    """Remember which attachments were refused, so that later turns leave them out too."""
     request = success.request
     for item in success.body.blocks:
-        if item.label in request.omitted or item.label in request.suspected:
-            call.resolver.remember_refusal(item, request.omitted.get(item.label, _REFUSED))
+        reason = _REFUSED if item.label in request.suspected else request.omitted.get(item.label)
+        if reason == _NO_ROOM:  # which is no fault of the image's: it may fit in another thread
+            note = f"{item.label} {_NO_ROOM}, so a placeholder is sent."
+            call.warnings.note(AttachmentWarning, note)
+        elif reason:
+            call.resolver.remember_refusal(item, reason)
+
+
+def blame(last: Rejected | Failed) -> DeepSeekError:
+    """Return the error to raise, which names the user's attachments if they are at fault."""
+    if not (isinstance(last, Rejected) and isinstance(last.error, InvalidRequestError)):
+        return last.error
+    error, culprits = last.error, _culprits(last.error, last.body)
+    if not culprits:
+        return error
+    names = " and ".join(item.label for item in culprits[:_MAX_NAMED])
+    others = f" and {len(culprits) - _MAX_NAMED} more" if len(culprits) > _MAX_NAMED else ""
+    blamed: DeepSeekError
+    if isinstance(error, RequestTooLargeError):
+        blamed = ImagesTooLargeError(
+            f"The request is over the host's size limit, mostly because of {names}{others}. Send "
+            "fewer or smaller images, or lower the attachments policy's max_image_bytes."
+        )
+    else:
+        blamed = UnsupportedContentError(f"The service refused {names}{others}. {error}")
+    vars(blamed).update(vars(error))
+    blamed.__cause__ = error
+    return blamed
+
+
+def _culprits(error: InvalidRequestError, body: Body) -> list[Attachment]:
+    """Return the attachments that an error is about, among those that have no placeholder."""
+    own = [item for item in body.blocks if item.placeholder is None]
+    if isinstance(error, RequestTooLargeError):
+        sizes = {item: size for item in own if (size := _inline_bytes(item, body))}
+        return list(sizes) if 2 * sum(sizes.values()) > len(body.content) else []
+    if error.stale_file_ids is not None:
+        return [item for item in own if item.source.file_id in error.stale_file_ids]
+    if error.refused_image is not None:
+        named = _image_at(error.refused_image, body)
+        return [item for item in own if item.kind == "image" and named in (item, None)]
+    return []
+
+
+def _inline_bytes(item: Attachment, body: Body) -> int:
+    return sum(len(block.get("source", {}).get("data", "")) for block in body.blocks[item])
 
 
 def _without_stale(call: Call, last: Rejected, named: Sequence[str]) -> Request | None:
@@ -79,8 +122,8 @@ def _without_image(last: Rejected, place: Sequence[int], tries: int) -> Request 
     refused request costs nothing.
     """
     request, blocks = last.request, last.body.blocks
-    sent = {item for item in blocks if blocks[item]["type"] == "image"}
-    named = _image_at(place, last.body.fields["messages"], sent)
+    sent = {item for item in blocks if blocks[item][-1]["type"] == "image"}
+    named = _image_at(place, last.body)
     if named and named.placeholder is None:
         return None
     if named and tries <= _MAX_SINGLE_TRIES:
@@ -97,21 +140,23 @@ def _without_image(last: Rejected, place: Sequence[int], tries: int) -> Request 
     return replace(request, suspected=tuple(guess))
 
 
-def _image_at(place: Sequence[int], turns: list[Any], sent: set[Attachment]) -> Attachment | None:
+def _image_at(place: Sequence[int], body: Body) -> Attachment | None:
     """Find an image by the numbers in an error: the turn, perhaps the block, and the image."""
+    # The turns as they were sent, with each slice or page standing as its attachment.
+    owners = {
+        item: [item if block["type"] == "image" else block for block in blocks]
+        for item, blocks in body.blocks.items()
+    }
     try:
         turn, *block, number = place
-        content = turns[turn]["content"]
-        return _images_in([content[block[0]]] if block else content, sent)[number]
+        content = with_blocks(body.fields["messages"], owners)[turn]["content"]
+        return _images_in([content[block[0]]] if block else content)[number]
     except (IndexError, ValueError):
         return None
 
 
-def _images_in(blocks: Any, sent: set[Attachment]) -> list[Attachment]:
+def _images_in(blocks: Any) -> list[Attachment]:
     images: list[Attachment] = []
     for block in blocks if isinstance(blocks, list) else ():
-        if isinstance(block, dict):
-            images += _images_in(block.get("content"), sent)
-        elif isinstance(block, Attachment) and block in sent:
-            images.append(block)
+        images += [block] if isinstance(block, Attachment) else _images_in(block.get("content"))
     return images
