@@ -27,7 +27,7 @@ from langchain_deepseek_messages.spend import SpendStore, track_spend
 from langchain_deepseek_messages.testing import Emulator, Reply, Stall
 from tests.support import image_block, picture
 
-SHARED = "langchain_deepseek_messages._admission.shared_budget"
+SHARED = "langchain_deepseek_messages._admission.store.shared_budget"
 # Output alone has a price, so that a reply of 1,000 tokens costs a cent at any hour.
 CENT_A_REPLY = {
     "max_tokens": 1000,
@@ -213,7 +213,7 @@ def test_while_the_database_is_down_a_call_with_a_limit_sends_nothing(switch, co
 
 
 def test_a_database_that_does_not_answer_counts_as_down(switch, monkeypatch):
-    monkeypatch.setattr(f"{SHARED}.DATABASE_SECONDS", 0.05)
+    monkeypatch.setattr("langchain_deepseek_messages._admission.store.pool._ANSWER_SECONDS", 0.05)
     answer = threading.Event()
     sqlalchemy.event.listen(
         switch.engine, "before_cursor_execute", lambda *_: answer.wait() and None

@@ -2,23 +2,18 @@
 
 import asyncio
 import math
-import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, get_args
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING
 
 from langchain_core.rate_limiters import BaseRateLimiter
 
-from ._admission.budget import Budget, Limit
-from ._admission.shared_budget import SharedBudget, in_order
+from ._admission.budget import Budget, Limit, in_order
 from ._flow import drivers
-from ._flow.steps import Flow, Invoke
 from ._support.forking import after_fork, importing
 from ._support.reporting import logger
 from .catalog import Currency, is_peak
@@ -67,50 +62,21 @@ class SpendStore:
     """
 
     def __init__(self, url_or_engine: "str | URL | Engine") -> None:
-        try:
-            with importing:
-                from ._admission import database
-        except ImportError as cause:
-            advice = "SpendStore needs langchain-deepseek-messages with its `sql` extra."
-            raise ImportError(advice) from cause
-        self._engine = database.open_engine(url_or_engine)
-        self._make_database = database.Database
-        self._become_worker()
+        with importing:
+            try:
+                from ._admission.store.worker import Workers
+            except ImportError as cause:
+                advice = "SpendStore needs langchain-deepseek-messages with its `sql` extra."
+                raise ImportError(advice) from cause
+            self._workers = Workers(url_or_engine)  # which imports the driver
 
     def total(self, name: str) -> float:
         """Return what all workers have spent under a name, in that name's currency."""
-        return drivers.run(self._total(name))
+        return drivers.run(self._workers.current().total(_checked(name)))
 
     async def atotal(self, name: str) -> float:
         """The async form of `total`."""
-        return await drivers.arun(self._total(name))
-
-    def _total(self, name: str) -> Flow[float]:
-        self._notice_fork()
-        for currency in get_args(Currency):
-            if budget := self._budgets.get((_checked(name), currency)):
-                yield from budget.flush()  # a call that was cancelled has not waited for that
-        return float((yield from Invoke(self._database.total, name)))
-
-    def _budget(self, name: str, currency: Currency) -> SharedBudget:
-        self._notice_fork()
-        with self._lock:
-            budget = self._budgets.get((name, currency))
-            if budget is None:
-                budget = SharedBudget(self._database, name, currency)
-                self._budgets[name, currency] = budget
-            return budget
-
-    def _notice_fork(self) -> None:
-        if self._process != os.getpid():
-            self._engine.dispose(close=False)  # its connections are the parent's
-            self._become_worker()
-
-    def _become_worker(self) -> None:
-        self._database = self._make_database(self._engine)
-        self._budgets: WeakValueDictionary[tuple[str, str], SharedBudget] = WeakValueDictionary()
-        self._lock = threading.RLock()
-        self._process = os.getpid()
+        return await drivers.arun(self._workers.current().total(_checked(name)))
 
 
 def _checked(name: object) -> str:
@@ -149,17 +115,12 @@ class Spend:
     def _budget_in(self, currency: Currency) -> Budget | None:
         if self._stored_as:
             store, name = self._stored_as
-            return store._budget(name, currency)
+            return store._workers.current().budget(name, currency)
         return None if self.limit is None else self._budget
 
     def _count(self, model: str, used: ModelSpend) -> None:
         with self._budget.lock:
             self.by_model[model] = self.by_model.get(model, ModelSpend()) + used
-
-    def _add(self, model: str, used: ModelSpend) -> None:
-        with self._budget.lock:
-            self.by_model[model] = self.by_model.get(model, ModelSpend()) + used
-            self._budget.charge(used.cost or 0.0)
 
 
 _open: ContextVar[tuple[Spend, ...]] = ContextVar("deepseek_spend", default=())

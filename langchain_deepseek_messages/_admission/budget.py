@@ -1,6 +1,8 @@
 """The queue in which requests wait until a spend limit has room for them (rule 2)."""
 
 import math
+from collections.abc import Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from .._flow.steps import Flow
@@ -34,12 +36,18 @@ class Budget(Queue):
 
     def __init__(self) -> None:
         super().__init__("share of the budget")
+        self.rank: tuple[str, ...] = ()
+        """Its place in an order that all workers agree on. It is empty unless they share it."""
         self.spent = 0.0
         self.reserved = 0.0
         self._claims: dict[Ticket, Claim] = {}
         self._loosest_claim = -math.inf  # no waiter fits while more than this is committed
         self._has_held_back = False
         self._has_warned = False
+
+    def gate_inside(self, outer: "Budget") -> "Budget":
+        """Return the queue in which requests wait for this budget before they ask `outer`."""
+        return self
 
     def try_reserve(self, ticket: Ticket, claim: Claim) -> bool:
         with self.lock:
@@ -130,3 +138,20 @@ class Budget(Queue):
             self.reserved -= self._claims[ticket].amount
         if not self.holders:
             self.reserved = 0.0  # and not what rounding has left
+
+
+def in_order(nested: Mapping[Budget, Limit]) -> dict[Budget, Limit]:
+    """Put budgets, given outermost first, in the order in which a request takes them (rule 1).
+
+    That is innermost first, so that one tenant's queue holds up no other tenant. But names can be
+    nested either way round, which would deadlock. So shared budgets are taken last, by name, and
+    each leaves a gate in its place.
+    """
+    limits: dict[Budget, Limit] = {}
+    outer: Budget | None = None
+    for budget, limit in nested.items():
+        outer = budget.gate_inside(outer) if outer else budget
+        limits[budget] = limits[outer] = limit
+    order = list(reversed(limits))
+    order.sort(key=attrgetter("rank"))
+    return {budget: limits[budget] for budget in order}
