@@ -16,6 +16,9 @@ PRICES_AS_OF = date(2026, 12, 8)
 
 Currency = Literal["USD", "CNY"]
 
+# For parsing a page of a document. We know no price in yuan, so it has the ratio of Flash's tokens.
+PAGE_PRICES: Mapping[Currency, float] = {"USD": 0.225 / 1000, "CNY": 1.5 / 1000}
+
 
 @with_config(ConfigDict(extra="forbid"))
 class Prices(TypedDict, total=False):
@@ -68,7 +71,7 @@ class Model:
     documents: bool = False
     in_history_updates: bool = False  # of the prompt and of tools, on the official endpoint
     web_tools: bool = True  # DeepSeek's own, and titles
-    thinking: bool = True
+    thinking: bool | None = None  # as its alias asks
     search: bool = False
     list_prices: Mapping[Currency, Prices] = field(default_factory=dict, compare=False)
     prices: Prices | None = field(default=None, compare=False)  # the user's own
@@ -169,7 +172,7 @@ class Catalog:
         return replace(
             _listed_model(built_in["model"]) or Model(target),
             name=target,
-            thinking=defaults.get("thinking", True),
+            thinking=defaults.get("thinking"),
             search=defaults.get("search", False),
             **self._spec(target, own["model"], name),
         )

@@ -18,6 +18,7 @@ from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr, model_validator
 from typing_extensions import TypeForm
 
+from ._admission.batches import MarksBatches
 from ._call import service
 from ._call.prepared import PreparedCall, thinks_at_first
 from ._call.service import connect_files
@@ -25,6 +26,7 @@ from ._call.tokens import estimate_request, estimate_text
 from ._config.arguments import DerivedProfile, read_arguments
 from ._config.binding import ModelBinding
 from ._config.call_config import CallConfig, ConfigCache
+from ._config.configurable import ConfigurableAlternatives, ConfigurableFields
 from ._config.identity import (
     build_profile,
     cache_key,
@@ -32,7 +34,8 @@ from ._config.identity import (
     storable_state,
     traced_settings,
 )
-from ._config.secrets import hide_secrets, without_secrets
+from ._config.peers import refusal
+from ._config.secrets import hide_secrets, revealed, without_secrets
 from ._config.settings import Settings, describe
 from ._flow import drivers
 from ._http.endpoint import API_KEY_VARIABLE
@@ -52,7 +55,7 @@ from .attachments import FilesClient
 from .errors import InvalidRequestError
 
 if TYPE_CHECKING:
-    from ._config.arguments import PeerSpellings
+    from ._config.peers import PeerSpellings
 
     class _TypedSettings(Settings, PeerSpellings): ...
 
@@ -65,7 +68,7 @@ _Schema = TypeVar("_Schema")
 _Method = Literal["function_calling", "json_mode", "json_schema"]
 
 
-class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
+class ChatDeepSeekMessages(MarksBatches, BaseChatModel, _TypedSettings):
     """DeepSeek's models, over their native Messages API.
 
     Example:
@@ -76,7 +79,8 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         ```
 
     Every setting can also be passed to one call. The argument names of `ChatDeepSeek`,
-    `ChatOpenAI` and `ChatAnthropic` are understood, and those with no effect give a warning.
+    `ChatOpenAI` and `ChatAnthropic` are understood. One that would change the answer is honoured
+    or refused, and a hint that has no effect gives a warning.
     """
 
     __doc__ = f"{__doc__}{describe(Settings)}"
@@ -116,6 +120,15 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         def with_config(self, config: Any = None, **kwargs: Any) -> Any:
             """Bind a config for later calls."""
             return self.bind().with_config(config, **kwargs)
+
+        def configurable_fields(self, **kwargs: Any) -> Any:
+            """Let a call's config set these fields, also after `bind_tools`."""
+            return ConfigurableFields(**vars(super().configurable_fields(**kwargs)))
+
+        def configurable_alternatives(self, *args: Any, **kwargs: Any) -> Any:
+            """Let a call's config choose another model, also after `bind_tools`."""
+            plain = super().configurable_alternatives(*args, **kwargs)
+            return ConfigurableAlternatives(**vars(plain))
 
         def generate_prompt(self, *args: Any, **kwargs: Any) -> LLMResult:
             """Answer each prompt. `invoke` and `batch` come through here."""
@@ -303,6 +316,8 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
     def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
     ) -> tuple[PreparedCall, Clients]:
+        if self.require_finish_signal is False:  # LangChain's own field, which a dump may hold
+            raise refusal("require_finish_signal")
         config = self._config(stop, kwargs)
         check = kwargs.get(answer_check.ARGUMENT)
         call = PreparedCall(config, messages, check, as_blocks=self.output_version == "v1")
@@ -324,9 +339,9 @@ class ChatDeepSeekMessages(BaseChatModel, _TypedSettings):
         return self.model_copy(update=dict(CallConfig(self, arguments).settings))
 
     def _clients(self, settings: Settings) -> Clients:
-        return Clients(
-            self._pool, settings.http_client, settings.http_async_client, settings.http_backend
-        )
+        proxy = revealed(settings.proxy) if settings.proxy else None
+        own = settings.http_client, settings.http_async_client
+        return Clients(self._pool, *own, settings.http_backend, proxy)
 
     def _convert_input(self, model_input: LanguageModelInput) -> PromptValue:
         """Read the input ourselves: LangChain refuses dicts with unknown roles or bad arguments."""

@@ -75,10 +75,13 @@ class DeepSeekError(core.ModelError):
         retry_after: The seconds that the service asked us to wait, if it did.
         detail: What the service said, whole, with credentials removed.
         raw_message: The reply as far as it came, if any of it did. No cut call in it can run.
+        unused_retries: How many of `max_retries` were left, if the call could not be repeated
+            because part of its answer had been streamed.
     """
 
     code: ClassVar[str]
     detail: str | None = None
+    unused_retries = 0
 
     def __init__(
         self,
@@ -216,13 +219,18 @@ class StructuredOutputError(ToolChoiceError, core.OutputParserException):
 
 
 class ServerError(DeepSeekError, core.ModelAPIError):
-    """The service failed or is overloaded."""
+    """The service failed or is overloaded.
+
+    Attributes:
+        is_overloaded: Whether the service said that it is overloaded.
+    """
 
     code = "SERVER"
+    is_overloaded = False
 
 
 class EmptyResponseError(DeepSeekError, core.ModelAPIError):
-    """The model stopped normally without producing anything."""
+    """The reply has no text and no tool call, and asking again did not help."""
 
     code = "EMPTY_RESPONSE"
 

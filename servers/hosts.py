@@ -39,18 +39,19 @@ class Host:
     key: str = "any"
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
 @contextmanager
-def _running(command, health_url, folder, environment=None):
+def running(command, health_url, folder, environment=None):
     log = folder / "server.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
             list(map(str, command)),
             env=os.environ | {"HOME": str(folder)} | (environment or {}),
+            cwd=folder,
             stdout=output,
             stderr=output,
             start_new_session=True,  # so that its own children can be stopped with it
@@ -79,11 +80,11 @@ SMALL_MODEL = {"tool_mode": "prompt", "thinking": False, "temperature": 0, "max_
 
 @contextmanager
 def llama_server(folder):
-    port = _free_port()
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [INSTALLED / "llama/bin/llama-server", "--model", MODEL_FILE, "--ctx-size", CONTEXT]
     command += ["--host", "127.0.0.1", "--port", port, "--parallel", 1, "--offline", "--no-ui"]
-    with _running(command, f"{url}/health", folder):
+    with running(command, f"{url}/health", folder):
         yield Host("llama-server", url, MODEL_FILE.name, SMALL_MODEL)
 
 
@@ -105,14 +106,14 @@ def thinking_ollama(folder):
 
 @contextmanager
 def _ollama(folder, modelfile, settings, context):
-    address, program = f"127.0.0.1:{_free_port()}", INSTALLED / "ollama/bin/ollama"
+    address, program = f"127.0.0.1:{free_port()}", INSTALLED / "ollama/bin/ollama"
     environment = {
         "OLLAMA_HOST": address,
         "OLLAMA_NO_CLOUD": "1",
         "OLLAMA_CONTEXT_LENGTH": str(context),
     }
     (folder / "Modelfile").write_text(modelfile)
-    with _running([program, "serve"], f"http://{address}/api/version", folder, environment):
+    with running([program, "serve"], f"http://{address}/api/version", folder, environment):
         create = [program, "create", "smol", "--file", folder / "Modelfile"]
         subprocess.run(
             create,
@@ -126,7 +127,7 @@ def _ollama(folder, modelfile, settings, context):
 @contextmanager
 def litellm(folder):
     """LiteLLM's `anthropic/` route, in front of the emulator."""
-    port = _free_port()
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     with Emulator(capable, context_window=CONTEXT).serve() as upstream:
         route = {
@@ -140,5 +141,5 @@ def litellm(folder):
         command += ["--host", "127.0.0.1", "--port", port]
         key = f"sk-{secrets.token_hex(32)}"  # it will not start without one
         environment = LITELLM_OFFLINE | {"LITELLM_MASTER_KEY": key}
-        with _running(command, f"{url}/health/liveliness", folder, environment):
+        with running(command, f"{url}/health/liveliness", folder, environment):
             yield Host("litellm", url, "deepseek-flash", {"max_tokens": 60}, key)

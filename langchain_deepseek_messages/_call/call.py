@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, SystemMessage, ToolMessage
 
 from .._account import Api
 from .._config.call_config import CallConfig
@@ -40,6 +40,15 @@ class Call:
     """Is notified as each reply that the caller sees grows."""
     is_live: bool = False
     """Whether the caller wants an answer's tokens as they come."""
+
+    @cached_property
+    def may_be_silent(self) -> bool:
+        """Whether a tool's result ends the history, after which there may be nothing to add."""
+        spoken = (each for each in reversed(self.messages) if not isinstance(each, SystemMessage))
+        match next(spoken, None):
+            case ToolMessage() | BaseMessage(content=[*_, {"type": "tool_result"}]):
+                return True
+        return False
 
     @cached_property
     def resolver(self) -> Resolver:

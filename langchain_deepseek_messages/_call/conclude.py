@@ -8,12 +8,12 @@ from .._flow.steps import Flow
 from .._request.assistant import is_refused
 from .._request.fingerprint import FINGERPRINT_KEY
 from .._response.events import empty_reply
-from .._response.inspection import warn_of_gaps
+from .._response.gaps import warn_of_gaps
 from .._response.parts import ToolCallPart
 from .._response.reply import ModelReply
 from .._response.usage import usage_metadata
 from .._support.reporting import logger
-from ..errors import ContentRefusedError, DeepSeekError, ToolChoiceError
+from ..errors import ContentRefusedError, DeepSeekError, EmptyResponseError, ToolChoiceError
 from .answers import check_answer, write_answer_as_text
 from .call import Answered, Call, Log, answers
 from .problems import miswritten_calls
@@ -23,7 +23,7 @@ from .request import tool_mode
 
 def conclude(call: Call, log: Log) -> Flow[None]:
     last = log[-1]
-    failure = None if isinstance(last, Answered) else last.error
+    failure = None if isinstance(last, Answered) else attachments.blame(last)
     _learn(call, log)
     _summarize(call, log)
     if failure and last.request.purpose != "correction":
@@ -31,8 +31,8 @@ def conclude(call: Call, log: Log) -> Flow[None]:
     if failure:
         logger.info("The correction failed with %s, so the reply stays", failure.code)
     _settle(call, log)
-    if call.result.replies[-1].is_empty:
-        raise _described(empty_reply(call.result.replies[-1]), call) from failure
+    if _lacks_answer(call, log):
+        raise _described(_no_answer(call, log), call) from failure
     yield from call.listener.take()
     try:
         _check_outcome(call, log)
@@ -41,11 +41,7 @@ def conclude(call: Call, log: Log) -> Flow[None]:
             raise
         error.args = (f"{error} Its correction failed: {failure}",)
         raise error from failure
-    warn_of_gaps(
-        call.result.replies,
-        tools_are_native=tool_mode(call.config).is_native,
-        may_hide_calls=not call.config.is_official and bool(log[0].request.tool_choice.allowed),
-    )
+    warn_of_gaps(call.result.replies, tools_are_native=tool_mode(call.config).is_native)
 
 
 def _learn(call: Call, log: Log) -> None:
@@ -111,6 +107,30 @@ def _adopt(call: Call, corrected: ModelReply, shown: ModelReply) -> None:
     call.listener.replay(corrected)
 
 
+def _lacks_answer(call: Call, log: Log) -> bool:
+    """Return True if the message would say nothing, and that is no answer."""
+    reply, last = call.result.replies[-1], log[-1]
+    if log[0].request.tool_choice.must_call:
+        return reply.is_empty  # any other reply is judged by its call
+    if not reply.is_only_thinking or reply.was_stopped:
+        return False
+    was_silent_by_choice = isinstance(last, Answered) and last.reply.has_ended_turn
+    return not (call.may_be_silent and reply.has_ended_turn and was_silent_by_choice)
+
+
+def _no_answer(call: Call, log: Log) -> EmptyResponseError:
+    last = [each for each in log if isinstance(each, Answered)][-1]
+    if not last.reply.is_cut:
+        return empty_reply(last.reply)
+    advice = "Raise max_tokens."
+    if last.request.thinking:
+        advice = "Thinking counts towards it. Raise max_tokens, or ask for less thinking."
+    if last.request.tool_choice.allowed and not call.config.is_official:
+        advice += " Some hosts withhold a tool call that is cut."
+    problem = f"The reply reached max_tokens={last.request.max_tokens} with no answer."
+    return empty_reply(last.reply, f"{problem} {advice}")
+
+
 def _check_outcome(call: Call, log: Log) -> None:
     """Raise unless the message has the call, or the answer, that was required."""
     reply = call.result.replies[-1]
@@ -139,14 +159,15 @@ def _what_happened(reply: ModelReply) -> str:
 
 def since_last_accepted_reply(messages: Sequence[BaseMessage]) -> int:
     """Return the position of the first message that no accepted request has held."""
-    replies = [
-        position
-        for position, message in enumerate(messages)
-        if isinstance(message, AIMessage) and not is_refused(message)
-    ]
-    # Middleware writes assistant messages too, but only a model's have metadata.
-    from_a_model = [position for position in replies if messages[position].response_metadata]
-    return max(from_a_model or replies, default=-1) + 1
+    after_any_reply = 0
+    for position in reversed(range(len(messages))):
+        message = messages[position]
+        if isinstance(message, AIMessage) and not is_refused(message):
+            # Middleware writes assistant messages too, but only a model's have metadata.
+            if message.response_metadata:
+                return position + 1
+            after_any_reply = after_any_reply or position + 1
+    return after_any_reply
 
 
 def _name_suspects(error: ContentRefusedError, messages: Sequence[BaseMessage]) -> None:

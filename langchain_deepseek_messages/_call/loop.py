@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .._flow.steps import Flow
 from .call import Call, Log, Outcome
 from .conclude import conclude
-from .remedies import attachments, context, follow_ups, thinking
+from .remedies import attachments, context, cut, follow_ups, thinking
 from .request import Request
 from .send import send
 
@@ -16,9 +16,11 @@ Remedy = Callable[[Call, Log], Request | None]
 """Returns the next request if it handles the last outcome. It counts its tries in the log."""
 
 _REMEDIES: tuple[Remedy, ...] = (
+    attachments.leave_out_inline_images,
     context.make_room,
     thinking.add_placeholder,
     attachments.replace_refused,
+    cut.stop_thinking,
     follow_ups.force_call,
     follow_ups.correct,
 )
@@ -34,4 +36,7 @@ def run(call: Call, first: Request) -> Flow[None]:
 
 
 def _next_request(call: Call, log: Log) -> Request | None:
-    return next(filter(None, (remedy(call, log) for remedy in _REMEDIES)), None)
+    for remedy in _REMEDIES:
+        if request := remedy(call, log):
+            return request
+    return None

@@ -8,14 +8,14 @@ from functools import partial
 from langchain_core.messages import AIMessage, BaseMessage
 
 from .._account import Account
-from .._config.call_config import CallConfig
+from .._config.call_config import FREE_CHOICES, CallConfig
 from .._flow import drivers
 from .._flow.steps import Flow
 from .._request.history import Conversation, read_history
-from .._request.media import Attachment
 from .._request.pending_warnings import Warnings
 from .._request.tool_choice import ToolChoice, read_tool_choice
 from .._request.tools import client_tool_names, is_server_tool, normalize_tools
+from .._request.turns import Blocks
 from .._response.chunks import ChunkWriter
 from .._response.message import CallResult
 from .._response.reply import UNWATCHED
@@ -33,8 +33,6 @@ from .remedies import thinking
 from .request import Request, body_fields, serialize
 from .service import connect, find_user_id
 from .write import resolve_attachments
-
-_FREE_CHOICES = (None, False, "auto")
 
 _RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search can be short
 
@@ -101,7 +99,7 @@ class PreparedCall:
         api = call.api.with_files() if cited_file_ids(blocks) else call.api
         return (yield from service.count_tokens(api, self._plain_body(blocks, call.user_id)))
 
-    def _plain_body(self, blocks: dict[Attachment, Json], user_id: str | None) -> Json:
+    def _plain_body(self, blocks: Blocks, user_id: str | None) -> Json:
         fields = body_fields(self._request, self.config, self._warnings, user_id)
         body = serialize(fields, blocks, self._warnings)
         self._warnings.flush()
@@ -140,7 +138,7 @@ def _check_extended_mode(config: CallConfig, warnings: Warnings) -> None:
         raise InvalidRequestError(
             f"{config.model.name} has no {lacking}. Leave that out, or use deepseek-flash."
         )
-    if config.overrules_thinking:
+    if config.overrules_thinking and config.wants_thinking is False:
         warnings.note(
             SettingsWarning,
             "Thinking is turned on: DeepSeek needs it for your own tools beside a web tool, a "
@@ -161,13 +159,13 @@ def _choice_with_answer(given: object, answer_tool: str) -> object:
     """Return the tool choice under `response_format`, where every reply must make a call."""
     if given == "none":
         return answer_tool
-    return "any" if given in _FREE_CHOICES else given
+    return "any" if given in FREE_CHOICES else given
 
 
 def thinks_at_first(config: CallConfig) -> bool:
     """Return True if the first request will have thinking on. A trace needs this in advance."""
     given = config.tool_choice
-    if not config.thinking or (given in _FREE_CHOICES and not config.response_format):
+    if not config.thinking or (given in FREE_CHOICES and not config.response_format):
         return config.thinking
     if isinstance(config.tools, Iterator):  # reading it here would leave the call no tools
         return True

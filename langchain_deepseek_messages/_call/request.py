@@ -12,10 +12,9 @@ from .._config.call_config import CallConfig
 from .._request.body import build_body, native_input
 from .._request.fingerprint import Fingerprint, build_fingerprint, cut_points
 from .._request.history import Conversation
-from .._request.media import Attachment
 from .._request.pending_warnings import Warnings
 from .._request.tool_choice import ToolChoice
-from .._request.turns import WireTurn
+from .._request.turns import Blocks, WireTurn, with_blocks
 from .._response.reply import ModelReply
 from .._wire.blocks import thinking_block
 from .._wire.json import Json, encode, mend_surrogates
@@ -56,7 +55,7 @@ class Body:
 
     fields: Json
     """With each attachment in place of its block."""
-    blocks: Mapping[Attachment, Json]
+    blocks: Blocks
     content: bytes
     turns: slice
     """Where in the content the messages are."""
@@ -126,14 +125,14 @@ def _is_blank(block: Json) -> bool:
     return block["type"] == "thinking" and not block["thinking"].strip()
 
 
-def serialize(
-    fields: Json, blocks: Mapping[Attachment, Json], warnings: Warnings, previous_turns: int = 0
-) -> Body:
+def serialize(fields: Json, blocks: Blocks, warnings: Warnings, previous_turns: int = 0) -> Body:
     """Write the fields as JSON, with these blocks in place of their attachments.
 
     It is written in the pieces that its fingerprint needs, so that nothing is encoded twice.
     """
-    write, messages = _writer(blocks, warnings), fields["messages"]
+    write, messages = _writer(warnings), fields["messages"]
+    if blocks:
+        messages = with_blocks(messages, blocks)
     points = cut_points(messages, previous_turns)
     bounds = zip(points, pairwise([0, *points.values()]), strict=True)
     segments = {turns: write(messages[start:end])[1:-1] for turns, (start, end) in bounds}
@@ -148,10 +147,10 @@ def serialize(
     return Body(fields, blocks, b"".join([*pieces, b"}"]), turns, fingerprint)
 
 
-def _writer(blocks: Mapping[Attachment, Json], warnings: Warnings) -> Callable[[object], bytes]:
+def _writer(warnings: Warnings) -> Callable[[object], bytes]:
     def stand_in(value: Any) -> object:
-        # Anything else that JSON lacks is an object in a past call's arguments.
-        return mend_surrogates(blocks[value] if isinstance(value, Attachment) else str(value))
+        # Anything that JSON lacks is an object in a past call's arguments.
+        return mend_surrogates(str(value))
 
     def write(value: object) -> bytes:
         try:

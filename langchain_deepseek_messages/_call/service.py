@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from .._account import Api, JsonAnswer, accounts
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow, Invoke
-from .._http.endpoint import API_KEY_VARIABLE
+from .._http.endpoint import API_KEY_VARIABLE, check_default_route
 from .._wire.json import Json, encode
 from ..account import Balance, ModelInfo
 from ..attachments._files import FilesApi
@@ -27,9 +27,11 @@ _COUNTED_FIELDS = (
 
 def connect(config: CallConfig) -> Flow[Api]:
     settings = config.settings
+    if not config.has_base_url:
+        check_default_route()
     key = yield from _value_of(settings.api_key, "the key", MissingCredentialError)
     token = yield from _value_of(settings.auth_token, "the key", MissingCredentialError)
-    if settings.api_key is None and settings.auth_token is None:
+    if not config.has_credential:
         key = os.environ.get(API_KEY_VARIABLE)
     endpoint = config.endpoint(key, token)
     return Api(endpoint, accounts.of(endpoint), settings.timeout, settings.max_retries)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from langchain_core.messages import BaseMessage
 
 from .._flow.steps import Flow
+from .._http.failures import RequestTooLargeError
 from .._request.fingerprint import read_fingerprint
-from .._request.media import Attachment
+from .._request.turns import Blocks
 from .._support.reporting import logger
-from .._wire.json import Json
-from ..errors import ContextWindowExceededError, InvalidRequestError
 from ..extensions import ExtendedBody
 from .call import Call
 from .request import Body, Request, body_fields, serialize
@@ -27,11 +26,7 @@ _LOGGED_FIELDS = (
 )
 
 
-class RequestTooLargeError(InvalidRequestError, ContextWindowExceededError):
-    """An overflow too, so that reasoning is dropped and summarization steps in."""
-
-
-def resolve_attachments(call: Call, request: Request) -> Flow[dict[Attachment, Json]]:
+def resolve_attachments(call: Call, request: Request) -> Flow[Blocks]:
     attachments = request.conversation.attachments
     if not attachments:
         return {}

@@ -11,7 +11,8 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from .._support.reporting import warn
 from .._wire.blocks import server_tool_type
 from ..errors import SettingsWarning
-from .arguments import BOUND_CREDENTIALS, BOUND_HEADERS, CREDENTIALS, SPELLINGS, TOOL_ARGUMENTS
+from .arguments import BOUND_CREDENTIALS, BOUND_HEADERS, CREDENTIALS, TOOL_ARGUMENTS
+from .peers import SPELLINGS
 from .secrets import hide_secrets
 
 # These depend on the model's settings, but take no arguments.

@@ -18,9 +18,8 @@ from .._wire.blocks import DEEPSEEK_WEB_TOOLS, server_tool_type
 from .._wire.json import Json, option_of
 from ..catalog import Catalog, Currency, Prices
 from .arguments import (
+    CALL_OPTIONS,
     CREDENTIALS,
-    JSON_MODE,
-    TOOL_ARGUMENTS,
     is_inert,
     read_arguments,
     without_credentials,
@@ -30,6 +29,8 @@ from .settings import EFFORT_OFF, SETTING_NAMES, Settings, names_with, validated
 
 _MAX_TOKENS = 65_536
 _MAX_TOKENS_AT_MAX_EFFORT = 131_072
+_MIN_TOKENS_TO_THINK = 1024
+FREE_CHOICES = (None, False, "auto")
 _MERGED = names_with("merged", Settings)
 _built_in = lru_cache(maxsize=256)(Catalog().resolve)
 
@@ -48,18 +49,14 @@ class CallConfig:
     def __init__(self, settings: Settings, given: Mapping[str, Any] | None = None) -> None:
         self.arguments = read_arguments(given or {})
         self.settings = settings = _snapshot(settings, self.arguments.values)
-        body = settings.extra_body or {}  # the constructor's may hold tools
-        self.tools = self.arguments.values.get("tools", body.get("tools"))
-        self.tool_choice = self.arguments.values.get("tool_choice", body.get("tool_choice"))
-        self.response_format = self.arguments.values.get("response_format")
-        self.strict: bool | None = self.arguments.values.get("strict")
-        """Whether the arguments of every tool call must fit the tool's schema."""
-        if body.get("response_format") == JSON_MODE and self.tool_choice is None:
-            self.response_format = self.response_format or JSON_MODE
+        self._read_options(settings.extra_body or {}, self.arguments.values)
 
-        self.root = resolve_root(
-            settings.base_url or os.environ.get(BASE_URL_VARIABLE) or OFFICIAL_BASE_URL
-        )
+        base_url = settings.base_url or os.environ.get(BASE_URL_VARIABLE)
+        self.has_base_url = bool(base_url)
+        self.root = resolve_root(base_url or OFFICIAL_BASE_URL)
+        headers = settings.default_headers or {}
+        has_key = settings.api_key is not None or settings.auth_token is not None
+        self.has_credential = has_key or without_credentials(headers) != headers
         is_custom = settings.models or settings.aliases
         self._resolve = (
             Catalog(settings.models, settings.aliases).resolve if is_custom else _built_in
@@ -85,18 +82,42 @@ class CallConfig:
             settings.mid_conversation_tools, capable
         )
 
-        self._thinking_asked = _thinking_asked(settings)
-        self.thinking = _or_else(self._thinking_asked, self.model.thinking)
-        self.overrules_thinking = None in tool_types and self._tools_need_thinking
+        self._thinking_asked = asked = _thinking_asked(settings)
+        self.wants_thinking = self.model.thinking if asked is None else asked
+        """What the settings or the model's alias ask for. None leaves it to us."""
+        self.thinking = _or_else(self.wants_thinking, self._has_room_to_think)
+        must_think = None in tool_types and self.tools_need_thinking
+        self.overrules_thinking = must_think and not self.thinking
         self.thinking |= self.overrules_thinking
 
+    def _read_options(self, own: Json, given: Json) -> None:
+        """Lay the call's options over the constructor's."""
+        options = own | given
+        self.tools = options.get("tools")
+        self.tool_choice = options.get("tool_choice")
+        self.system = options.get("system")
+        self.strict: bool | None = options.get("strict")
+        """Whether the arguments of every tool call must fit the tool's schema."""
+        self.takes_one_call = options.get("parallel_tool_calls") is False or bool(
+            option_of(options, "tool_choice", "disable_parallel_tool_use")
+        )
+        # A call that requires a tool, as with_structured_output does, has a format of its own.
+        is_free = self.tool_choice in (*FREE_CHOICES, "none")
+        formats = options if is_free else given
+        is_text = option_of(formats, "response_format", "type") == "text"
+        self.response_format = None if is_text else formats.get("response_format")
+
     @property
-    def _tools_need_thinking(self) -> bool:
-        return self.extended and not self.thinking and self.settings.tool_mode == "native"
+    def _has_room_to_think(self) -> bool:
+        return (self.settings.max_tokens or _MAX_TOKENS) >= _MIN_TOKENS_TO_THINK
+
+    @property
+    def tools_need_thinking(self) -> bool:
+        return self.extended and self.settings.tool_mode == "native"
 
     def with_client_tools(self) -> "CallConfig":
         """Return the config for a request with tools of its own, which its history may add."""
-        if not self._tools_need_thinking:
+        if self.thinking or not self.tools_need_thinking:
             return self
         changed = copy.copy(self)
         changed.thinking = changed.overrules_thinking = True
@@ -170,9 +191,7 @@ def _snapshot(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
 def _extra_fields(settings: Settings) -> Json:
     """Return `extra_body`, with DeepSeek's own two extensions laid over it."""
     given = settings.extra_body or {}
-    fields = {name: value for name, value in given.items() if name not in TOOL_ARGUMENTS}
-    if fields.get("response_format") == JSON_MODE:
-        del fields["response_format"]
+    fields = {name: value for name, value in given.items() if name not in CALL_OPTIONS}
     if settings.title:
         fields["title"] = {"enabled": True}
     elif settings.title is False:

@@ -10,7 +10,7 @@ from langchain_core.language_models import ModelProfile
 from pydantic import BaseModel, SecretStr
 
 from .._wire.json import encode
-from .arguments import DerivedProfile
+from .arguments import CALL_OPTIONS, DerivedProfile
 from .call_config import CallConfig
 from .settings import EFFORT_LEVELS, SETTING_NAMES, Settings, names_with
 
@@ -77,11 +77,8 @@ def cache_key(config: CallConfig, output_version: str | None) -> str:
     changed = {
         name: values[name] for name, default in _ANSWER_DEFAULTS.items() if values[name] != default
     }
-    call = [config.root, output_version, config.tools, config.tool_choice, changed]
-    if config.response_format:
-        call.append(config.response_format)
-    if config.strict:
-        call.append("strict")
+    options = {name: config.arguments.values.get(name) for name in sorted(CALL_OPTIONS)}
+    call = [config.root, output_version, options, changed]
     return f"{config.model.name}:{hashlib.sha256(encode(call)).hexdigest()}"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from .arguments import SPELLINGS
+from .peers import SPELLINGS
 from .settings import Settings, names_with
 
 _SECRET_SETTINGS = names_with("secret", Settings)
@@ -60,11 +60,14 @@ def _replace_in_body(value: object, change: Callable[[object], object]) -> objec
         return [_replace_in_body(item, change) for item in value]
     if not isinstance(value, Mapping):
         return value
-    fields = {
-        name: change(item) if _is_secret_field(name, item) else _replace_in_body(item, change)
-        for name, item in value.items()
-    }
+    fields = {name: _replace_field(name, item, change) for name, item in value.items()}
     return {name: item for name, item in fields.items() if item is not _LEAVE_OUT}
+
+
+def _replace_field(name: object, value: object, change: Callable[[object], object]) -> object:
+    if name == "response_format":  # a schema may well have a property named `key`
+        return value
+    return change(value) if _is_secret_field(name, value) else _replace_in_body(value, change)
 
 
 def _is_secret_field(name: object, value: object) -> bool:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from .._http.endpoint import resolve_root
+from .._http.environment import proxy_url
 from .._http.failures import classes_named
 from ..attachments import AttachmentPolicy
 from ..catalog import DEFAULT_MODEL, Currency, ModelAlias, ModelSpec
@@ -111,7 +112,7 @@ class Settings(BaseModel):
     """Defaults to `DEEPSEEK_MESSAGES_BASE_URL`, or else `https://api.deepseek.com/anthropic`."""
 
     thinking: bool | dict[str, Any] | None = setting(None, "body")
-    """`True`, `False`, or Anthropic's dict. Unset means the model's default, which is on."""
+    """`True`, `False`, or Anthropic's dict. Unset, it is on, unless `max_tokens` is under 1,024."""
 
     reasoning_effort: Accepts[str | None, Effort | None] = setting(None, "body")
     """`low`, `high` or `max`. `off` and `none` turn thinking off."""
@@ -166,6 +167,9 @@ class Settings(BaseModel):
     extra_body: dict[str, Any] | None = setting(None, "merged")
     """More top-level fields for every request."""
 
+    proxy: SecretStr | str | None = setting(None, "delivery", "secret", exclude=True)
+    """The URL of an HTTP(S) or SOCKS5 proxy. Unset, `HTTPS_PROXY` and its kin apply."""
+
     http_client: Accepts[httpx.Client | None, Any] = setting(
         None, "delivery", "secret", exclude=True
     )
@@ -219,11 +223,19 @@ class Settings(BaseModel):
     def _hide_key(cls, key: object) -> object:
         return SecretStr(key) if isinstance(key, str) else key
 
+    @field_validator("proxy")
+    @classmethod
+    def _read_proxy(cls, proxy: SecretStr | str | None) -> SecretStr | None:
+        url = proxy.get_secret_value() if isinstance(proxy, SecretStr) else proxy
+        return SecretStr(proxy_url(url.strip(), "proxy")) if url else None
+
     @field_validator("http_client", "http_async_client", mode="wrap")
     @classmethod
     def _take_httpx2(
         cls, client: object, check: Callable[[object], object], info: ValidationInfo
     ) -> object:
+        if client is not None and info.data.get("proxy"):
+            raise ValueError("it would bypass `proxy`, so set the proxy on the client instead")
         kinds = classes_named("Client" if info.field_name == "http_client" else "AsyncClient")
         return client if isinstance(client, kinds) else check(client)
 

@@ -60,8 +60,10 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             )
         except aiohttp.ClientResponseError as cause:  # its repr shows the request's headers
             raise httpx.ProtocolError(f"{cause.status} {cause.message}") from None
-        except aiohttp.ClientError as cause:
+        except aiohttp.ClientConnectorError as cause:
             raise httpx.ConnectError(str(cause)) from cause
+        except aiohttp.ClientError as cause:  # the request may have arrived
+            raise httpx.ReadError(str(cause)) from cause
 
     async def aclose(self) -> None:
         await self._session.close()

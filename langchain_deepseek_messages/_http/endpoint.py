@@ -1,10 +1,12 @@
 """Where requests go, and the credential that goes with them."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from urllib.parse import urlsplit
 
 import httpx
 from pydantic_core import to_json
@@ -15,9 +17,17 @@ from ..errors import AuthenticationError, InvalidRequestError, MissingCredential
 
 API_KEY_VARIABLE = "DEEPSEEK_API_KEY"
 BASE_URL_VARIABLE = "DEEPSEEK_MESSAGES_BASE_URL"
-OFFICIAL_BASE_URL = "https://api.deepseek.com/anthropic"
+_OFFICIAL_HOST = "api.deepseek.com"
+OFFICIAL_BASE_URL = f"https://{_OFFICIAL_HOST}/anthropic"
 OFFICIAL_ROOT = f"{OFFICIAL_BASE_URL}/v1"
 
+KEY_HEADERS = ("authorization", "x-api-key")
+
+# Anthropic, OpenAI, OpenRouter, LangSmith, Google, Groq, xAI and Hugging Face.
+_FOREIGN_KEYS = (
+    *("sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-", "sk-or-"),
+    *("lsv2_", "AIza", "gsk_", "xai-", "hf_"),
+)
 _FILES_BETA = "files-api-2025-04-14"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
@@ -43,12 +53,34 @@ def resolve_root(base_url: str) -> str:
         raise InvalidRequestError("base_url must have no credentials, query or fragment.")
     path = re.sub("/v1/messages$", "/v1", url.raw_path.decode().rstrip("/"))
     root = str(url.copy_with(path=path if path.endswith("/v1") else f"{path}/v1"))
-    if url.host == "api.deepseek.com" and path.removesuffix("/v1") != "/anthropic":
+    if url.host == _OFFICIAL_HOST and path.removesuffix("/v1") != "/anthropic":
         raise InvalidRequestError(
             "base_url is not DeepSeek's Messages endpoint; it looks like the Chat Completions "
             f"one. Use {OFFICIAL_BASE_URL}, or leave base_url unset."
         )
     return root
+
+
+def check_default_route() -> None:
+    """Raise if the environment routes `ChatDeepSeek` away from DeepSeek, where we would go."""
+    if api_base := os.environ.get("DEEPSEEK_API_BASE", "").strip():  # which beats the gateway
+        variable = None if _is_at_deepseek(api_base) else "DEEPSEEK_API_BASE"
+    else:
+        gateway = os.environ.get("LANGSMITH_GATEWAY", "").strip().lower()
+        variable = None if gateway in ("", "false", "0", "no") else "LANGSMITH_GATEWAY"
+    if variable:
+        raise InvalidRequestError(
+            f"{variable} sends ChatDeepSeek's requests to another host, and this one would go "
+            f"straight to DeepSeek. Set base_url or {BASE_URL_VARIABLE} to that host's Messages "
+            f"route or, if you mean DeepSeek, to {OFFICIAL_BASE_URL}."
+        )
+
+
+def _is_at_deepseek(url: str) -> bool:
+    try:
+        return urlsplit(url).hostname == _OFFICIAL_HOST
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -74,6 +106,8 @@ class Endpoint:
         headers.update(_clean_header(*header) for header in default_headers.items())
         if not (headers.get("x-api-key") or headers.get("authorization")):
             raise MissingCredentialError(f"No API key: set {API_KEY_VARIABLE} or pass api_key.")
+        if _is_at_deepseek(root):
+            _refuse_foreign_key(headers)
         return cls(root, headers)
 
     def with_files(self) -> "Endpoint":
@@ -115,6 +149,16 @@ class Endpoint:
             whole_word = r"(?<![A-Za-z0-9])%s(?![A-Za-z0-9])" if len(secret) < 8 else "%s"
             text = re.sub(whole_word % re.escape(secret), "[redacted]", text)
         return _ECHOED_KEY_TAIL.sub("[redacted]", text)
+
+
+def _refuse_foreign_key(headers: Mapping[str, str]) -> None:
+    for name in KEY_HEADERS:
+        key = headers.get(name, "").rpartition(" ")[2]  # after any scheme, such as Bearer
+        if key.startswith(_FOREIGN_KEYS):
+            raise AuthenticationError(
+                "The API key is another provider's, so it is not sent to DeepSeek. Pass a DeepSeek "
+                "key, or set base_url to the host that this key is for."
+            )
 
 
 def _clean_key(key: object) -> str:

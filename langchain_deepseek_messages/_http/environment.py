@@ -20,14 +20,17 @@ def proxy_for(url: httpx.URL) -> str | None:
     exemptions = proxies.get("no", "").lower().replace(",", " ").split()
     if not proxy or any(_exempts(entry, url) for entry in exemptions):
         return None
+    return proxy_url(proxy, "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY")
+
+
+def proxy_url(proxy: str, source: str) -> str:
+    """Return a proxy as httpx takes it. `source` names it in an error, which hides its password."""
     # Desktops write `socks://`, and mean SOCKS5.
     proxy = re.sub("(?i)^socks:", "socks5:", proxy) if "://" in proxy else f"http://{proxy}"
     with suppress(httpx.InvalidURL, ValueError):
         if httpx.Proxy(proxy).url.host:
             return proxy
-    raise InvalidRequestError(  # without the URL, which may hold a password
-        "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP(S) or SOCKS5 URL."
-    )
+    raise InvalidRequestError(f"{source} is not an HTTP(S) or SOCKS5 URL.")
 
 
 def _exempts(entry: str, url: httpx.URL) -> bool:

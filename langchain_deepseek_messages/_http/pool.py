@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import httpx
@@ -35,7 +35,19 @@ _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
 
 _Transport = TypeVar("_Transport", httpx.BaseTransport, httpx.AsyncBaseTransport)
 
-_Origin = tuple[str, bytes]
+
+class Route(NamedTuple):
+    """What connections must have in common to stand in for each other."""
+
+    scheme: str
+    host: str
+    port: int | None
+    proxy: str | None
+    """None leaves it to the environment."""
+
+    @classmethod
+    def to(cls, url: httpx.URL, proxy: str | None) -> "Route":
+        return cls(url.scheme, url.host, url.port, proxy)
 
 
 @dataclass(eq=False)
@@ -62,26 +74,27 @@ def _evict_oldest() -> None:
 
 
 def _transport_maker(
-    kind: Callable[..., _Transport], url: httpx.URL, *, speaks_socks: bool = True
+    kind: Callable[..., _Transport], route: Route, *, speaks_socks: bool = True
 ) -> Callable[[], _Transport]:
     with importing:
-        proxy = proxy_for(url)
+        proxy = route.proxy or proxy_for(
+            httpx.URL(scheme=route.scheme, host=route.host, port=route.port)
+        )
         is_socks = proxy is not None and proxy.lower().startswith("socks")
         if is_socks and (not speaks_socks or not find_spec("socksio")):
             raise InvalidRequestError(
-                "The environment names a SOCKS proxy. That needs `httpx[socks]` installed, and "
-                'http_backend="httpx".'
+                'A SOCKS proxy needs `httpx[socks]` installed, and http_backend="httpx".'
             )
         # Reading the CA bundles is most of the cost of a first call.
-        tls = ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls = ssl_context() if route.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return partial(kind, verify=tls, limits=_LIMITS, proxy=proxy)
 
 
 class _Idle(Generic[_Transport]):
     """The newest is on the right. Deque operations are atomic, so there is no lock."""
 
-    def __init__(self, url: httpx.URL, call_later: Callable[..., Timer | asyncio.Handle]) -> None:
-        self._url = url
+    def __init__(self, route: Route, call_later: Callable[..., Timer | asyncio.Handle]) -> None:
+        self._route = route
         self._make: Callable[[], _Transport] | None = None
         self._idle: deque[Connection[_Transport]] = deque()
         self._call_later = call_later
@@ -131,11 +144,11 @@ class _Idle(Generic[_Transport]):
 
 
 class IdleConnections(_Idle[httpx.BaseTransport]):
-    def __init__(self, url: httpx.URL) -> None:
-        super().__init__(url, Timer)
+    def __init__(self, route: Route) -> None:
+        super().__init__(route, Timer)
 
     def take(self) -> Connection[httpx.BaseTransport]:
-        self._make = self._make or _transport_maker(httpx.HTTPTransport, self._url)
+        self._make = self._make or _transport_maker(httpx.HTTPTransport, self._route)
         return self._newest() or Connection(self._make(), self)
 
     def put(self, connection: Connection[httpx.BaseTransport]) -> None:
@@ -152,9 +165,9 @@ class IdleConnections(_Idle[httpx.BaseTransport]):
 
 
 class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
-    def __init__(self, url: httpx.URL, backend: str) -> None:
+    def __init__(self, route: Route, backend: str) -> None:
         self._loop = asyncio.get_running_loop()
-        super().__init__(url, self._loop.call_later)
+        super().__init__(route, self._loop.call_later)
         self._backend = backend
         self._setting_up = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
@@ -189,10 +202,10 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
 
     def _set_up(self) -> Callable[[], httpx.AsyncBaseTransport]:
         if self._backend == "httpx":
-            return _transport_maker(httpx.AsyncHTTPTransport, self._url)
+            return _transport_maker(httpx.AsyncHTTPTransport, self._route)
         with importing:
             from .aiohttp_transport import AiohttpTransport
-        return _transport_maker(AiohttpTransport, self._url, speaks_socks=False)
+        return _transport_maker(AiohttpTransport, self._route, speaks_socks=False)
 
     def _start_closing(self) -> None:
         self._closing.add(task := asyncio.create_task(self._aclose_expired()))
@@ -204,30 +217,30 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
 
 
 class Pool:
-    """Keeps idle connections by origin: those of threads, and those of each event loop.
+    """Keeps idle connections by route: those of threads, and those of each event loop.
 
     Stored pickles of a model name this class, so it must stay importable from here.
     """
 
     def __init__(self) -> None:
         # By process too, since a forked child needs sockets of its own.
-        self._idle: dict[tuple[int, _Origin], IdleConnections] = {}
+        self._idle: dict[tuple[int, Route], IdleConnections] = {}
         self._async_idle: dict[
-            tuple[asyncio.AbstractEventLoop, _Origin, str], AsyncIdleConnections
+            tuple[asyncio.AbstractEventLoop, Route, str], AsyncIdleConnections
         ] = {}
         weakref.finalize(self, _close_all, self._idle)
 
-    def idle_at(self, url: httpx.URL) -> IdleConnections:
-        key = os.getpid(), (url.scheme, url.netloc)
-        return self._idle.get(key) or self._idle.setdefault(key, IdleConnections(url))
+    def idle_at(self, route: Route) -> IdleConnections:
+        key = os.getpid(), route
+        return self._idle.get(key) or self._idle.setdefault(key, IdleConnections(route))
 
-    async def async_idle_at(self, url: httpx.URL, backend: str) -> AsyncIdleConnections:
-        key = asyncio.get_running_loop(), (url.scheme, url.netloc), backend
+    async def async_idle_at(self, route: Route, backend: str) -> AsyncIdleConnections:
+        key = asyncio.get_running_loop(), route, backend
         if key not in self._async_idle:
             for other in list(self._async_idle):
                 if other[0].is_closed():
                     self._async_idle.pop(other, None)
-            self._async_idle[key] = idle = AsyncIdleConnections(url, backend)
+            self._async_idle[key] = idle = AsyncIdleConnections(route, backend)
             await idle.open()
         return self._async_idle[key]
 
@@ -250,8 +263,8 @@ class Pool:
         return isinstance(other, Pool)
 
 
-def _close_all(by_origin: dict[tuple[int, _Origin], IdleConnections]) -> None:
-    for key in list(by_origin):
-        idle = by_origin.pop(key, None) if key[0] == os.getpid() else None
+def _close_all(by_route: dict[tuple[int, Route], IdleConnections]) -> None:
+    for key in list(by_route):
+        idle = by_route.pop(key, None) if key[0] == os.getpid() else None
         if idle:
             idle.close()

@@ -17,7 +17,7 @@ import httpx
 from .._flow.steps import Step
 from .._flow.timers import Timer
 from .batched import AsyncBatchedReader, BatchedReader
-from .pool import Connection, Pool
+from .pool import Connection, Pool, Route
 
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
 
@@ -67,6 +67,7 @@ class Clients:
     own: httpx.Client | None = None
     own_async: httpx.AsyncClient | None = None
     backend: str = "httpx"
+    proxy: str | None = field(default=None, repr=False)
 
     def session(self) -> "Session":
         return Session(self)
@@ -119,7 +120,7 @@ class Session(_BaseSession):
         if client:
             send = partial(client.send, stream=True, follow_redirects=False)
         else:
-            send = self._borrow(built.url).handle_request
+            send = self._borrow(Route.to(built.url, self.clients.proxy)).handle_request
         if self._stream is None:
             built.extensions["trace"] = self._note_connection
         with self._hang_up_after(head_seconds(built, request.timeout)):
@@ -145,8 +146,8 @@ class Session(_BaseSession):
         elif connection and stream:
             stream.close()  # and not the transport, whose lock an interrupt may have left held
 
-    def _borrow(self, url: httpx.URL) -> httpx.BaseTransport:
-        self._borrowed = connection = self.clients.pool.idle_at(url).take()
+    def _borrow(self, route: Route) -> httpx.BaseTransport:
+        self._borrowed = connection = self.clients.pool.idle_at(route).take()
         if connection.reader and not connection.reader.stream.get_extra_info("is_readable"):
             self._stream, connection.reader.pause = connection.reader.stream, None
         return connection.transport
@@ -190,7 +191,7 @@ class AsyncSession(_BaseSession):
             if client:
                 response = await client.send(built, stream=True, follow_redirects=False)
             else:
-                transport = await self._borrow(built.url)
+                transport = await self._borrow(Route.to(built.url, self.clients.proxy))
                 response = await transport.handle_async_request(built)
         self._response = response
         self._batch_reads(response, AsyncBatchedReader)
@@ -223,8 +224,8 @@ class AsyncSession(_BaseSession):
             elif connection:  # a cancellation can leave httpcore holding it half open for ever
                 await connection.transport.aclose()
 
-    async def _borrow(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
-        idle = await self.clients.pool.async_idle_at(url, self.clients.backend)
+    async def _borrow(self, route: Route) -> httpx.AsyncBaseTransport:
+        idle = await self.clients.pool.async_idle_at(route, self.clients.backend)
         self._borrowed = connection = await idle.take()
         if connection.reader:
             connection.reader.pause = None

@@ -83,11 +83,11 @@ class PromptLog:
         warnings: object = None,
         *,
         in_history: bool,
-        first: str = "",
+        first: object = None,
     ) -> None:
         self._in_history = in_history
         self._mode = mode or "append"
-        self._first = first
+        self._first = _system_argument(first)
         self._in_force = self._last_placed = _Prompt.of(())
         self._appended: set[str] = set()
         self._placed = {0: self._in_force}  # by the number of turns before each
@@ -153,6 +153,12 @@ class PromptLog:
                 kept, superseded = [], 0
             kept.append(after)
         return kept
+
+
+def _system_argument(given: object) -> str:
+    if not isinstance(given, str | list | None):
+        raise InvalidRequestError("system must be a string, or a list of text blocks.")
+    return system_text(given or "", 0)
 
 
 def _own_mode(message: BaseMessage, position: int) -> SystemUpdates | None:

@@ -1,21 +1,14 @@
-"""Finds what does not belong in a reply's text, and what the reply lacks.
+"""Finds what does not belong in a reply's text.
 
-Two filters work on the text as it streams. One holds back DeepSeek's tool-call markup, and the
-other drops the words that a follow-up repeats. Once the reply has ended, we look for a tool call, a
-result or reasoning that was written as text, and warn of whatever the message is missing.
+Three filters work on the text as it streams. They hold back DeepSeek's tool-call markup, drop the
+words that a follow-up repeats, and end the text at a stop sequence. Once the reply has ended, we
+look for a tool call, a result or reasoning that was written as text.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
 
-from .._support.reporting import warn
 from .._wire.json import parse_arguments
-from ..errors import ReplyWarning
-from .parts import ThinkingPart
-
-if TYPE_CHECKING:
-    from .reply import ModelReply
 
 _TAG = re.compile(r"</?\s{0,2}[|｜]{1,4}\s{0,2}DSML\s{0,2}[|｜]")
 _START_OF_TAG = re.compile(r"</?\s{0,2}(?:[|｜]{1,4}\s{0,2}(?:D(?:S(?:M(?:L\s{0,2})?)?)?)?)?\Z")
@@ -91,6 +84,34 @@ class RepeatFilter:
         return "".join([*self._held, text])
 
 
+class StopFilter:
+    """Ends the text at a stop sequence. Text is delayed only while it might be the start of one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.found: str | None = None
+        self._stops = stops
+        self._held = ""
+
+    def feed(self, text: str) -> str:
+        """Return what can be shown now."""
+        if self.found:
+            return ""
+        text = self.take() + text
+        if present := [stop for stop in self._stops if stop in text]:
+            self.found = min(present, key=lambda stop: text.index(stop) + len(stop))
+            return text[: text.index(self.found)]
+        longest = max(map(len, self._stops))
+        for start in range(max(len(text) - longest + 1, 0), len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                self._held = text[start:]
+                return text[:start]
+        return text
+
+    def take(self) -> str:
+        text, self._held = self._held, ""
+        return text
+
+
 def ends_in_call(text: str, tools: Collection[str]) -> bool:
     """Return True if the text ends, outside code, in a tool's name and a JSON object."""
     text = text.rstrip()
@@ -117,55 +138,6 @@ def _is_code(before: str) -> bool:
     return ends_in_code(before) or before.rpartition("\n")[2].startswith(("    ", "\t"))
 
 
-def _holds_reasoning(text: str) -> bool:
+def holds_reasoning(text: str) -> bool:
     tag = _END_OF_THINKING.search(text) if "</think>" in text else None
     return tag is not None and not ends_in_code(text[: tag.start()])
-
-
-def warn_of_gaps(
-    replies: Sequence["ModelReply"], *, tools_are_native: bool, may_hide_calls: bool
-) -> None:
-    for reply in replies:
-        for gap in _left_out(reply):
-            warn(gap, ReplyWarning)
-    if reason := _no_answer(
-        replies[-1], tools_are_native=tools_are_native, may_hide_calls=may_hide_calls
-    ):
-        warn(reason, ReplyWarning)
-
-
-def _left_out(reply: "ModelReply") -> Iterator[str]:
-    for call in reply.calls:
-        if call.error and not call.is_abandoned:
-            name = call.name[:128]
-            yield f"A call to {name!r} is in invalid_tool_calls and will not run. {call.error}"
-    thoughts = (part for part in reply.parts if isinstance(part, ThinkingPart))
-    if _holds_reasoning(reply.text) and not any(part.text.strip() for part in thoughts):
-        yield "The reply's text seems to begin with its reasoning, which ends at `</think>`."
-    for kind in dict.fromkeys(reply.skipped_types):
-        yield f"The reply had a block of the unknown type {kind!r}, which was left out."
-
-
-def _no_answer(reply: "ModelReply", *, tools_are_native: bool, may_hide_calls: bool) -> str | None:
-    if reply.has_leaked_markup:
-        advice = ' If this server does not parse tool calls, try tool_mode="prompt".'
-        problem = "The reply has DSML tool-call markup as text, which is never run."
-        return problem + advice if tools_are_native else problem
-    if reply.has_written_call:
-        return "The reply has a tool call, or its result, written as text, which is never run."
-    if reply.has_lost_its_call:
-        return "The model stopped to call a tool, but the reply has no call."
-    if not reply.is_only_thinking:
-        return None
-    has_thought = any(part.text.strip() for part in reply.parts)
-    if reply.stop_reason == "max_tokens" and (may_hide_calls or not has_thought):
-        return (
-            "The reply reached max_tokens before any answer or whole tool call came. Some hosts "
-            "withhold a call that is cut. Raise max_tokens."
-        )
-    if reply.stop_reason == "max_tokens":
-        return (
-            "Thinking used up max_tokens, so the reply has no answer. Raise max_tokens, lower "
-            "reasoning_effort, or set thinking=False."
-        )
-    return "The model ended its turn with no answer." if reply.has_ended_turn else None

@@ -232,7 +232,7 @@ def _standard_call(call: ToolCallPart) -> Json:
 
 
 def review_result(result: LLMResult) -> LLMResult:
-    """Take out what moderation refused, and warn of a cached reply that has no answer.
+    """Take out what moderation refused, and warn of a cached reply whose calls cannot run.
 
     This comes last, since LangChain may have summed the result from chunks, or found it in a cache.
     """
@@ -243,10 +243,10 @@ def review_result(result: LLMResult) -> LLMResult:
         if message.response_metadata.get("stop_reason") == "refusal":
             info = generations[0].generation_info
             generations[0] = ChatGeneration(message=_only_refusal(message), generation_info=info)
-        elif is_from_llm_cache(message) and not (message.text or message.tool_calls):
+        elif message.invalid_tool_calls and not message.tool_calls and is_from_llm_cache(message):
             warn(
-                "The LLM cache returned a reply with no answer and no valid tool call. Clear the "
-                "cache to ask again.",
+                "The LLM cache returned a reply with no valid tool call. Clear the cache to ask "
+                "again.",
                 ReplyWarning,
             )
     return result

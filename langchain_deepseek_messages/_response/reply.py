@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._support.reporting import logger
 from .._wire.json import Json, parse_arguments
-from .inspection import MarkupFilter, RepeatFilter, ends_in_call, makes_up_result
+from .inspection import MarkupFilter, RepeatFilter, StopFilter, ends_in_call, makes_up_result
 from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})
@@ -71,6 +71,10 @@ class CallRules:
     """The text of the reply that this one follows up."""
     may_be_empty: bool
     """Whether a reply with no blocks is left for a correction, and not sent for again."""
+    takes_one_call: bool = False
+    """Whether every call after the first is left out, since the service cannot be told so."""
+    stops: Sequence[str] = ()
+    """The stop sequences that the service will ignore."""
 
 
 class ModelReply:
@@ -103,6 +107,8 @@ class ModelReply:
         self.rules = rules
         self._repeats = RepeatFilter(rules.said_before)
         self._flaws: set[str] = set()
+        self._surplus_calls: set[Part] = set()
+        self._stops = StopFilter(rules.stops)
         self._markup = MarkupFilter()
         self._filtered: TextPart | None = None
 
@@ -143,9 +149,18 @@ class ModelReply:
 
     @property
     def is_only_thinking(self) -> bool:
-        said = (part for part in self.parts if not isinstance(part, ThinkingPart))
-        is_blank = all(isinstance(part, TextPart) and not part.text.strip() for part in said)
-        return is_blank and not self._markup.has_found_markup and not self.skipped_types
+        """Whether it has no text and no call, though it may have thought or searched."""
+        return not (self.calls or self.text.strip() or self._markup.has_found_markup)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.stop_reason in ("max_tokens", "model_context_window_exceeded")
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a stop sequence, moderation or a pause ended it, which its message will say."""
+        stops = ("pause_turn", "refusal", "stop_sequence")
+        return self.stop_reason in stops or "stop_sequence" in self.details
 
     @property
     def has_ended_turn(self) -> bool:
@@ -176,13 +191,18 @@ class ModelReply:
     def open_web(
         self, kind: Literal["server_tool_use", "server_tool_result"], call_id: str, wire: Json
     ) -> WebPart:
+        self._release_stop()
         self.parts.append(part := WebPart(self._next_index, kind=kind, id=call_id, wire=wire))
         return part
 
     def open_call(self, call_id: str, name: str) -> ToolCallPart:
+        self._release_stop()
         self.release_text()
         self.first_token_at = self.first_token_at or time.monotonic()
         call = ToolCallPart(self._next_index, id=call_id, name=self.rules.names.get(name, name))
+        if self._stops.found or (self.rules.takes_one_call and self.calls):
+            self._surplus_calls.add(call)
+            return call
         if not name.strip():
             call.error = NAMELESS
         elif self.rules.allowed is not None and name not in self.rules.allowed:
@@ -194,13 +214,23 @@ class ModelReply:
     def append(self, part: Part, text: str) -> None:
         if self.first_token_at is None and text:
             self.first_token_at = time.monotonic()
+        if self.rules.stops and type(part) is TextPart:
+            text = self._stops.feed(text)
+        self._add(part, text)
+
+    def _add(self, part: Part, text: str) -> None:
         if self._repeats.unrepeated and type(part) is TextPart:
             text = self._repeats.feed(text)
         if type(part) is TextPart and ("<" in text or self._markup.held):
             self._filtered, text = part, self._markup.feed(text, part.pieces)
-        if text:
+        if text and part not in self._surplus_calls:
             part.pieces.append(text)
             self.listener.grew(part, text)
+
+    def _release_stop(self) -> None:
+        """Show the end of the text, which has turned out to be no stop sequence."""
+        if text := self._stops.take():
+            self._add([part for part in self.parts if type(part) is TextPart][-1], text)
 
     def release_text(self) -> None:
         """Show the text that was held back, now that nothing will take its place."""
@@ -216,12 +246,17 @@ class ModelReply:
     def distrust_whole_calls(self) -> None:
         """A message that came whole has an empty input in place of one that was cut or broken."""
         for call in (calls := self.calls):
-            may_be_cut = call is calls[-1] and self.stop_reason not in _WHOLE_CALLS
+            is_last = call is calls[-1] and not self._surplus_calls
+            may_be_cut = is_last and self.stop_reason not in _WHOLE_CALLS
             if may_be_cut or (not call.pieces and self.rules.needs_arguments(call.name)):
                 call.error = call.error or (CUT if may_be_cut else MALFORMED)
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
+        if not self.is_broken:
+            self._release_stop()
+            if self._stops.found and self.stop_reason != "refusal":
+                self.stop_reason, self.details["stop_sequence"] = "stop_sequence", self._stops.found
         is_correctable = self.has_leaked_markup and self.has_ended_turn
         if not (is_correctable or self.is_broken):
             self.release_text()

@@ -66,11 +66,14 @@ def _merge(counts: Json, others: Json, combine: Callable[[int, int], int]) -> No
             counts[name] = combine(counts.get(name, 0), value)
 
 
-def note_usage_of_error(usage: Json, body: bytes) -> None:
+def note_usage_of_error(usage: Json, body: bytes) -> bool:
+    """Return True if the error reports usage, as a generation that failed and is billed does."""
     with suppress(ValueError, MalformedResponseError):
         match from_json(body):
             case {"usage": dict(report)} | {"error": {"usage": dict(report)}}:
                 update_usage(usage, report)
+                return True
+    return False
 
 
 def _update_count(counts: Json, name: str, value: object) -> None:

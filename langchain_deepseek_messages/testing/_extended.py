@@ -12,14 +12,27 @@ from ._outgoing import RejectedError, list_at, type_of
 _REMINDER_PARTS = 5
 
 
+def is_extended(body: Any) -> bool:
+    if not isinstance(body, dict):
+        return False
+    has_high_safety = option_of(body, "safety_check", "level") == "high"
+    return _has_web_tools(body) or _has_title(body) or has_high_safety
+
+
+def _has_web_tools(body: Json) -> bool:
+    return any(type_of(tool).startswith("deepseek_") for tool in list_at(body, "tools"))
+
+
+def _has_title(body: Json) -> bool:
+    return option_of(body, "title", "enabled") is True
+
+
 def check_extended_mode(body: Json, *, thinking: bool, is_pro: bool) -> None:
-    tools = list_at(body, "tools")
-    has_web = any(type_of(tool).startswith("deepseek_") for tool in tools)
-    has_title = option_of(body, "title", "enabled") is True
+    tools, has_web, has_title = list_at(body, "tools"), _has_web_tools(body), _has_title(body)
     safety = option_of(body, "safety_check", "level") or "low"
     if safety not in ("low", "high"):
         raise RejectedError("safety_check.level must be low or high")
-    if not (has_web or has_title or safety == "high"):
+    if not is_extended(body):
         return
     if is_pro and (has_web or has_title):
         raise RejectedError("Web tools and title are not supported by this model")

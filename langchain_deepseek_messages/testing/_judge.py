@@ -9,7 +9,7 @@ from typing import Any
 
 import deepseek_recipe as recipe
 
-from ._extended import check_extended_mode, rewrite_reminders
+from ._extended import check_extended_mode, is_extended, rewrite_reminders
 from ._files import FilesRoutes
 from ._outgoing import RejectedError, list_at, type_of
 
@@ -39,6 +39,8 @@ class Verdict:
 def judge(content: bytes, files: FilesRoutes, *, files_beta: bool, context_window: int) -> Verdict:
     try:
         body = json.loads(content)
+        if is_extended(body):
+            body.pop("stop_sequences", None)
         _Rewriter(files, files_beta=files_beta).rewrite(body)
         request = recipe.MessagesRequest(json.dumps(body)).convert(_OPTIONS)
         is_pro = request.model_version == _PRO

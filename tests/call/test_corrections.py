@@ -83,7 +83,7 @@ def test_the_agent_goes_on(slip, mode):
     assert (ran, state["messages"][-1].text) == (["Rain in Oslo."], "Wet.")
 
 
-@slips
+@pytest.mark.parametrize("slip", [s for s in SLIPS.values() if s.text or s.calls])
 @pytest.mark.parametrize(
     "failure", ["again", Status(400), Reply(refusal=""), OutputLimit(GOOD, 90)]
 )

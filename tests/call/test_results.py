@@ -19,8 +19,9 @@ def test_invoke_returns_nothing_refused_although_it_streams(name, output_version
     assert [block["refusal"] for block in reply.content] == ["no"]
 
 
-def test_a_cached_reply_with_no_answer_warns_again(invoke):
-    model = Emulator([Reply(thinking="Hm.")] * 2).chat_model(cache=InMemoryCache())
+def test_a_cached_reply_with_no_valid_call_warns_again(invoke):
+    script = [Reply(calls=[Call("get_weather", "{city")])] * 2
+    model = Emulator(script).chat_model(cache=InMemoryCache()).bind_tools([get_weather])
     with pytest.warns(ReplyWarning) as first:
         invoke(model, "Go")
     assert not any("cache" in str(warning.message) for warning in first)

@@ -8,6 +8,7 @@ import pydoc
 import pytest
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
+from langchain_core.language_models import BaseChatModel
 from langchain_core.load import dumps
 from langchain_core.runnables import ConfigurableField
 from langchain_core.tracers.context import collect_runs
@@ -127,5 +128,5 @@ def test_a_warning_points_at_the_callers_line(use):
 def test_help_describes_every_setting():
     shown = pydoc.render_doc(ChatDeepSeekMessages)
     for name, field in ChatDeepSeekMessages.model_fields.items():
-        if name not in ChatDeepSeekMessages.__mro__[1].model_fields:
+        if name not in BaseChatModel.model_fields:
             assert f"{name}: {field.description[:20]}" in shown

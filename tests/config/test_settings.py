@@ -47,8 +47,8 @@ def http_request(call=None, **settings):
         ),
         ({"temperature": 0, "top_p": 0.5}, {"temperature": 0, "top_p": 0.5}),
         ({"stop_sequences": ["", "END"]}, {"stop_sequences": ["END"]}),
-        ({"max_completion_tokens": 9, "max_tokens": None}, {"max_tokens": 9}),
-        ({"max_tokens_to_sample": 9, "stream_usage": True, "n": 1}, {"max_tokens": 9}),
+        ({"max_completion_tokens": 2048, "max_tokens": None}, {"max_tokens": 2048}),
+        ({"max_tokens_to_sample": 2048, "stream_usage": True, "n": 1}, {"max_tokens": 2048}),
         ({"model_name": "deepseek-v4-pro"}, {"model": "deepseek-v4-pro"}),
         ({"model": "deepseek-chat"}, {"thinking": OFF}),
         ({"model": "deepseek-chat", "thinking": True}, {"thinking": ON}),
@@ -85,9 +85,7 @@ def test_the_call_beats_the_constructor():
         ({"temprature": 1}, "spelling"),
         ({"seed": 1}, "seed"),
         ({"model_kwargs": {"frequency_penalty": 1}}, "frequency_penalty"),
-        ({"response_format": {"type": "text"}}, "with_structured_output"),
-        ({"parallel_tool_calls": False}, "parallel"),
-        ({"openai_proxy": "http://127.0.0.1:9"}, "http_client"),
+        ({"top_k": 5}, "top_k"),
         ({"thinking": {"type": "enabled", "budget_tokens": 99}}, "reasoning_effort"),
     ],
 )
@@ -310,11 +308,3 @@ def test_a_token_is_secret_and_keeps_the_environments_key_at_home(monkeypatch):
     assert "x-api-key" not in http_request(api_key=None, auth_token=KEY).headers
     model = ChatDeepSeekMessages(auth_token=KEY)
     assert KEY not in f"{model!r} {dumps(model)} {model.bind(auth_token=KEY)!r}"
-
-
-def test_langchain_still_drops_the_config_after_bind_tools():
-    """The manual warns of this. If the test fails, that warning can go."""
-    emulator = Emulator(["Hi"])
-    model = emulator.chat_model().configurable_fields(temperature=ConfigurableField("heat"))
-    model.bind_tools([get_weather]).invoke("Go", {"configurable": {"heat": 0.5}})
-    assert "temperature" not in emulator.requests[0].body

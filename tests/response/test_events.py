@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from langchain_deepseek_messages import DeepSeekError, errors
-from langchain_deepseek_messages.testing import Emulator, Reply
+from langchain_deepseek_messages.testing import Emulator
 from tests.support import (
     HELLO,
     QUICK_ROUTES,
@@ -160,16 +160,6 @@ def test_finish_fields(reason, normalized):
         assert metadata["stop_reason"] == metadata["finish_reason"] == reason
         assert metadata["normalized_finish_reason"] == normalized
         assert metadata["finish_state"] == "complete"
-
-
-def test_thinking_that_uses_up_max_tokens_warns():
-    model = Emulator([Reply("Yes.", thinking="Long. " * 20)]).chat_model(max_tokens=5)
-    with pytest.warns(errors.ReplyWarning, match="Thinking used up max_tokens"):
-        reply = model.invoke("Go")
-    assert (reply.content, reply.additional_kwargs["reasoning_content"]) == (
-        "",
-        "Long. " * 3 + "Lo",
-    )
 
 
 def test_a_stop_sequence_is_reported():

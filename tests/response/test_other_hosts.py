@@ -262,5 +262,5 @@ def test_generation_info_has_openais_finish_reason(reason, openai, streaming):
 @pytest.mark.parametrize("blocks", [[], thinking(0, "Hm", "S")])
 def test_a_withheld_call_is_not_blamed_on_thinking(blocks):
     model = replaying([start(), *blocks, *end("max_tokens")], base_url=GATEWAY)
-    with pytest.warns(errors.ReplyWarning, match="withhold a call"):
+    with pytest.raises(errors.EmptyResponseError, match="withhold a tool call"):
         model.bind_tools([get_time]).invoke("Go")

@@ -30,7 +30,7 @@ def force_call(call: Call, log: Log) -> Request | None:
     choice = shown[-1].request.tool_choice
     if last.request.purpose == "pick_tool":
         return _force_picked(last, choice)
-    if len(shown) > 2 or last.reply.stop_reason not in TURN_ENDED:
+    if len(shown) > 2 or not _can_be_reminded(log):
         return None
     logger.info("Follow-up: a tool call is required, and the reply has no valid one")
     problem = ReplyProblem("no call", miswritten_calls(last.reply), _reminder(call, choice))
@@ -55,6 +55,11 @@ def _lacks_call(call: Call, log: Log) -> bool:
     was_forced = first.tool_choice.mode == "forced" and not first.thinking
     cannot_be_pressed = was_forced and tool_mode(call.config).is_native
     return not (cannot_be_pressed or answers(log)[-1].reply.has_valid_call)
+
+
+def _can_be_reminded(log: Log) -> bool:
+    """Return False after a reply that was cut or refused, for which a reminder does nothing."""
+    return answers(log)[-1].reply.stop_reason in TURN_ENDED
 
 
 def _last_resort(request: Request) -> Request:
@@ -110,7 +115,7 @@ def _picked_name(reply: ModelReply, choice: ToolChoice) -> str | None:
 
 def correct(call: Call, log: Log) -> Request | None:
     last = log[-1]
-    if not isinstance(last, Answered) or _lacks_call(call, log):
+    if not isinstance(last, Answered) or (_lacks_call(call, log) and _can_be_reminded(log)):
         return None
     problem = _missing_call(call, last) or last.problem
     made = sum(isinstance(each, Answered) and each.request.purpose == "correction" for each in log)
