@@ -16,11 +16,14 @@ def call_rules(call: Call, request: Request) -> CallRules:
     is_free = choice.mode == "auto" and len(choice.allowed) == len(names)
     allowed = None if is_free else set(map(wire_name, choice.allowed))
     said = (reply.text for reply in reversed(call.result.replies) if not reply.is_broken)
+    may_be_corrected = call.config.settings.max_corrections > 0 and not request.feedback
     return CallRules(
         names,
         allowed,
         find_fault=partial(find_fault, tools, call.check),
         needs_arguments=partial(needs_arguments, tools),
         said_before=next(filter(None, said), ""),
-        may_be_empty=call.config.settings.max_corrections > 0 and not request.feedback,
+        may_be_empty=may_be_corrected or (call.may_be_silent and not choice.must_call),
+        takes_one_call=call.config.takes_one_call,
+        stops=(call.config.settings.stop or ()) if call.config.extended else (),
     )
