@@ -38,7 +38,9 @@ def test_a_call_imports_no_extra_and_no_sdk(serve):
     unwanted = {
         "PIL",
         "aiohttp",
-        "jsonschema",
+        "chardet",
+        "jsonschema_rs",
+        "pypdf",
         "anthropic",
         "deepseek_recipe",
         "langchain",

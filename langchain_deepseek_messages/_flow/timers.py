@@ -64,6 +64,8 @@ class Scheduler:
                     timer.action()
 
     def _run(self) -> None:
+        # Made here, since one from before gevent patched the process would block all its greenlets.
+        self._wake_ups = queue.SimpleQueue()
         # Only a running thread says that there is one, so no interrupt can leave that untrue.
         self._thread = this_thread = threading.current_thread()
         while self._thread is this_thread:
