@@ -14,14 +14,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_ENDPOINT_VARIABLES = (
+    "DEEPSEEK_API_BASE",
+    "DEEPSEEK_API_KEY",
+    "DEEPSEEK_MESSAGES_BASE_URL",
+    "LANGSMITH_GATEWAY",
+)
+
 
 @pytest.fixture(autouse=True)
 def _no_real_endpoint(request, monkeypatch):
     """Only tests that are marked as live may see a real key."""
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     if not request.node.get_closest_marker("live"):
-        monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
-        monkeypatch.delenv("DEEPSEEK_MESSAGES_BASE_URL", raising=False)
+        for name in _ENDPOINT_VARIABLES:
+            monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

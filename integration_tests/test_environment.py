@@ -100,6 +100,23 @@ def test_a_proxy_is_used_unless_no_proxy_names_the_host(call, monkeypatch):
         assert call(url).text == "Hello"
 
 
+@pytest.mark.parametrize("name", ["proxy", "openai_proxy", "anthropic_proxy"])
+def test_the_setting_names_the_proxy_whatever_the_environment_says(call, name, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with raw_server(*WHOLE) as (proxy, requests):
+        with_password = proxy.replace("//", "//ann:secret@")
+        assert call("http://127.0.0.1:9", **{name: with_password}).text == "Hello"
+    assert requests[0].startswith(b"POST http://127.0.0.1:9/")
+    assert b"basic yw5uonnly3jlda==" in requests[0].lower()
+
+
+def test_a_call_with_a_proxy_takes_no_connection_that_was_made_without(serve):
+    model = serve(["Direct"]).model
+    assert model.invoke("Go").text == "Direct"
+    with raw_server(*WHOLE) as (proxy, _):
+        assert model.invoke("Go", proxy=proxy).text == "Hello"
+
+
 @pytest.mark.parametrize(
     ("url", "exempting", "others"),
     [

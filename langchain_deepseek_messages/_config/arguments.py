@@ -9,6 +9,7 @@ from .._support.reporting import warn
 from .._wire.json import option_of
 from ..errors import InvalidRequestError, SettingsWarning
 from .peers import HARMLESS, HINTS, HOLDERS, REFUSED, SPELLINGS, asks_for_nothing, refusal
+from .secrets import revealed
 from .settings import SETTING_NAMES, Settings, names_with
 
 TOOL_ARGUMENTS = frozenset({"tools", "tool_choice"})
@@ -139,7 +140,7 @@ def _lift_from_extra_body(values: dict[str, Any], known: Collection[str]) -> Non
         if name in _BODY_FIELDS and name in known:
             value = body.pop(spelling)
             if value is not None:
-                values[name] = value
+                values[name] = revealed(value)
 
 
 def _lift_from_profile(values: dict[str, Any]) -> None:
