@@ -4,7 +4,7 @@ A history may be divided only between rounds, since a tool call must stay with i
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
@@ -26,9 +26,20 @@ _MIN_CHARACTERS = 200  # a shorter text would gain little over the note
 def kind_of(message: BaseMessage) -> str:
     """Return `system`, `human`, `ai` or `tool`, by what the message is to the service."""
     kind = standardize(message, 0)[0]
-    if kind == "human" and any(name == "tool_result" for name, _ in blocks_of(message.content)):
+    if kind == "human" and _holds_results(message.content):
         return "tool"
     return "human" if kind == "chat" else kind  # a reminder belongs to the request after it
+
+
+def _holds_results(content: Any) -> bool:
+    """Anthropic's format puts tool results in a message of the user's."""
+    if isinstance(content, str):
+        return False
+    return any(kind == "tool_result" for kind, _ in blocks_of(content))
+
+
+def is_system(message: BaseMessage) -> bool:
+    return standardize(message, 0)[0] == "system"
 
 
 def split_rounds(messages: Iterable[BaseMessage]) -> tuple[list[BaseMessage], list[Round]]:
@@ -74,7 +85,7 @@ def cuts_to_fit(round: Round, tokens: int, count: Counter) -> dict[int, int]:
     The round may still be too large, as its other messages are left alone.
     """
     lengths = {
-        place: len(_split(message)[0])
+        place: len(_split(message).text)
         for place, message in enumerate(round)
         if standardize(message, 0)[0] == "tool"
     }
@@ -91,13 +102,13 @@ def cuts_to_save(
     messages: list[BaseMessage], tokens: int, characters: int, count: Counter
 ) -> list[BaseMessage]:
     """Return the fewest messages that save these tokens when cut, or else all that save any."""
-    long = [each for each in messages if len(_split(each)[0]) > characters + _MIN_CHARACTERS]
-    savings = [(count([each]) - count([cut(each, characters)]), each) for each in long]
+    long = [each for each in messages if len(_split(each).text) > characters + _MIN_CHARACTERS]
+    savings = [count([each]) - count([cut(each, characters)]) for each in long]
     chosen = []
-    for saving, message in sorted(savings, key=lambda pair: -pair[0]):
+    for place in sorted(range(len(long)), key=savings.__getitem__, reverse=True):
         if tokens > 0:
-            chosen.append(message)
-            tokens -= saving
+            chosen.append(long[place])
+            tokens -= savings[place]
     return chosen
 
 
@@ -121,11 +132,16 @@ def warn_of_cut() -> None:
     warn("A message is too large to keep, so its middle is left out.", HistoryWarning)
 
 
-def _split(message: BaseMessage) -> tuple[str, list[Json]]:
-    """Return all that is sent as text, and the other blocks."""
+class _Content(NamedTuple):
+    text: str
+    """All that is sent as text."""
+    media: list[Json]
+
+
+def _split(message: BaseMessage) -> _Content:
     read = [(_text(kind, block), block) for kind, block in blocks_of(message.content)]
     texts = [text for text, _ in read if text is not None]
-    return "\n".join(texts), [block for text, block in read if text is None]
+    return _Content("\n".join(texts), [block for text, block in read if text is None])
 
 
 def _text(kind: str, block: Json) -> str | None:

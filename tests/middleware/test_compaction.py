@@ -3,11 +3,12 @@ from itertools import pairwise
 
 import pytest
 from deepagents import create_deep_agent
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, dynamic_prompt, wrap_model_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks.bill import SETTINGS, text
 from langchain_deepseek_messages import errors
@@ -478,11 +479,15 @@ VERSION_1 = {
 
 
 def continued_from(record):
-    reader = Reader()
-    state = {"messages": STORED_THREAD, STATE_KEY: record}
-    reader.agent.update_state(THREAD, state, as_node="tools")
-    reader.agent.invoke(None, THREAD)
-    return reader.requests[0].prompt, reader.agent.get_state(THREAD).values[STATE_KEY]
+    class Unsealed(AgentState):
+        deepseek_compaction: object
+
+    saver = InMemorySaver()
+    earlier = Reader([changing], saver=saver, state_schema=Unsealed).agent
+    earlier.update_state(THREAD, {"messages": STORED_THREAD, STATE_KEY: record}, as_node="tools")
+    reader = Reader(saver=saver)
+    reader.ask([])
+    return reader.requests[0].prompt, saver.get(THREAD)["channel_values"][STATE_KEY]
 
 
 def test_version_1_of_the_stored_record_opens():

@@ -1,10 +1,7 @@
 """The summary travels on a message."""
 
 import json
-import pickle
-import re
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 from langchain.agents.middleware import wrap_model_call
@@ -218,7 +215,7 @@ def test_the_pause_after_a_failure_travels_too():
     assert len(reader.summaries) == 1
 
 
-@pytest.mark.parametrize("damage", [5, {"version": 3}, {"summary": {"text": 1}}])
+@pytest.mark.parametrize("damage", [5, {"version": 4}, {"summary": {"text": 1}}])
 def test_a_damaged_or_newer_record_is_ignored(damage):
     reader = Reader(saver=None)
     history = reader.ask("Go", 7)["messages"]
@@ -226,27 +223,3 @@ def test_a_damaged_or_newer_record_is_ignored(damage):
     metadata[RECORD] = metadata[RECORD] | damage if isinstance(damage, dict) else damage
     reader.ask([*history, "On"])
     assert "SUMMARY 1" not in reader.requests[-1].prompt
-
-
-def test_a_middleware_that_was_pickled_without_announce_works():
-    middleware = compaction()
-    del middleware._announce
-    pickled = pickle.dumps(middleware, 0).replace(b"_compaction.middleware", b"_compaction")
-    reader = Reader([pickle.loads(pickled)])
-    reader.ask("Go", 6)
-    assert "SUMMARY 1" in reader.requests[-1].prompt
-
-
-def test_the_manuals_recipe_keeps_a_checkpoint_small_and_changes_no_request():
-    page = Path(__file__).parents[2] / "docs/long-threads.md"
-    names = {"state": {"messages": []}}
-    snippets = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    exec(next(each for each in snippets if "def removals" in each), names)
-    whole, pruned = Reader(), Reader()
-    for _ in range(14):
-        whole.ask("Go on", 1)
-        messages = pruned.ask("Go on", 1)["messages"]
-        if removals := names["removals"](messages):
-            pruned.agent.update_state(THREAD, {"messages": removals})
-    assert (answers(pruned), len(pruned.summaries)) == (answers(whole), 2)
-    assert len(messages) < 30

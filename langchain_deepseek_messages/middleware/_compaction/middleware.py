@@ -19,28 +19,25 @@ from ..._flow import drivers
 from ..._flow.steps import Flow, Invoke
 from ..._wire.json import Json
 from ...errors import InvalidRequestError
+from ...history._compacted.earlier_versions import read_version_1
+from ...history._compacted.record import RECORD_KEY, Record, with_ids
+from ...history._compacted.stored import CopiesInThread, Reading
 from ...history._replies import MARK_KEY, SUMMARY_COST_KEY, cost_of
-from .._base import ModelCallMiddleware, Response, Send
-from .compactor import Compactor, Options
-from .record import (
-    DEEPAGENTS_KEY,
-    RECORD_KEY,
-    Record,
-    View,
-    adopt_deepagents_summary,
-    read_record,
-    read_version_1,
-    with_ids,
-    write_record,
-)
-from .summary import INSTRUCTIONS
+from .._base import ModelCallMiddleware, Response, Send, config_of, first_choice
+from .._sealed import Sealed, seal, unseal
+from . import deep_agents
+from .compactor import Compactor, Dependencies
+from .limits import LimitSettings
+from .requests import RequestBuilder
+from .summary import INSTRUCTIONS, Summarizer
+from .window import Meter, Window
 
 _IS_COMPACTED = "deepseek_is_compacted"  # in the state that later middleware sees; never stored
 
 
 class _CompactionState(AgentState[Any]):
     # Holds the last system prompt. It may also hold a version 1 record, which we only read.
-    deepseek_compaction: NotRequired[Annotated[Json | None, PrivateStateAttr]]
+    deepseek_compaction: NotRequired[Sealed]
     _summarization_event: NotRequired[Annotated[Json | None, PrivateStateAttr]]
 
 
@@ -60,7 +57,6 @@ class CompactionMiddleware(ModelCallMiddleware):
     """
 
     state_schema = _CompactionState
-    _announce = False  # for pickles from before it was an argument
 
     def __init__(
         self,
@@ -91,30 +87,48 @@ class CompactionMiddleware(ModelCallMiddleware):
         if state.get(_IS_COMPACTED):  # a deep agent can have the profile's and the user's own
             return (yield from send(request))
         thread = with_ids(state["messages"])
-        saved = read_record(thread)
-        record = _current_record(saved, state, thread)
-        private = state.get(RECORD_KEY) if isinstance(state.get(RECORD_KEY), dict) else {}
-        options = Options(self._trigger, self._keep, self._instructions, self._announce)
+        copies = CopiesInThread(thread)
+        reading = copies.read()
         flagged: Any = {**state, _IS_COMPACTED: True}
-        compactor = Compactor(
-            request.override(state=flagged), send, options, record, private.get("prompt")
+        compactor = self._compactor(
+            request.override(state=flagged), send, thread, _current_record(reading, state, thread)
         )
         response = yield from compactor.answer()
 
-        metadata: Json = {MARK_KEY: record.mark} if record.mark else {}
-        if record != (saved or Record()):
-            metadata[RECORD_KEY] = write_record(record, thread, with_ids(request.messages))
-        if costs := [cost for each in compactor.summarizer.replies if (cost := cost_of(each))]:
-            metadata[SUMMARY_COST_KEY] = costs[0] | {"total": sum(c["total"] for c in costs)}
+        record = compactor.window.record
+        metadata = _cost_of_summaries(compactor.dependencies.summarizer.replies)
+        if record.mark:
+            metadata[MARK_KEY] = record.mark
+        if reading.is_outdated or record != reading.record:
+            metadata[RECORD_KEY] = copies.write(record)
         response = _with_metadata(response, metadata)
 
-        update: Json = {}
-        prompt = compactor.prompts.get(response.result[0].id) if response.result else None
-        if prompt != private.get("prompt"):
-            update[RECORD_KEY] = {"version": 1, **private, "prompt": prompt}
-        if state.get(DEEPAGENTS_KEY):  # it counts messages, so a removal would make it untrue
-            update[DEEPAGENTS_KEY] = None
+        # Only a request for a summary needs the prompt, so a short thread does not store it.
+        prompts = compactor.dependencies.requests.prompts if compactor.is_near_trigger else {}
+        prompt = prompts.get(response.result[0].id) if response.result else None
+        update = _state_update(state, prompt)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+    def _compactor(
+        self, request: ModelRequest[Any], send: Send, thread: list[BaseMessage], record: Record
+    ) -> Compactor:
+        model = first_choice(request.model)
+        config = config_of(model, request.model_settings)
+        profile = getattr(model, "profile", None) or {}
+        meter = Meter(request, config)
+        last_prompt = _private(request.state).get("prompt")
+        dependencies = Dependencies(
+            settings=LimitSettings(self._trigger, self._keep, config, profile),
+            requests=RequestBuilder(request, last_prompt, is_ours=config is not None),
+            send=send,
+            summarizer=Summarizer(send, self._instructions, meter.text),
+            announce=request.runtime.stream_writer if self._announce else lambda _: None,
+            thread_length=len(thread),
+        )
+        appends = config is None or config.settings.system_updates != "replace"
+        own = {message.id for message in thread}
+        window = Window(with_ids(request.messages), own, replace(record, appends=appends), meter)
+        return Compactor(window, dependencies)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         return drivers.run(_call_tool(request, handler))
@@ -123,12 +137,24 @@ class CompactionMiddleware(ModelCallMiddleware):
         return await drivers.arun(_call_tool(request, handler))
 
 
+def _private(state: Mapping[str, Any]) -> Json:
+    stored = unseal(state.get(RECORD_KEY))
+    return stored if isinstance(stored, dict) else {}
+
+
 def _current_record(
-    saved: Record | None, state: Mapping[str, Any], thread: list[BaseMessage]
+    reading: Reading, state: Mapping[str, Any], thread: list[BaseMessage]
 ) -> Record:
-    record = replace(saved or read_version_1(state.get(RECORD_KEY), thread) or Record())
-    adopt_deepagents_summary(record, state.get(DEEPAGENTS_KEY), thread)
-    return record
+    record = reading.record
+    if reading.carrier is None:
+        record = read_version_1(_private(state), thread) or record
+    return deep_agents.adopt_summary(record, state.get(deep_agents.EVENT_KEY), thread)
+
+
+def _cost_of_summaries(replies: list[BaseMessage]) -> Json:
+    costs = [cost for reply in replies if (cost := cost_of(reply))]
+    total = sum(cost["total"] for cost in costs)
+    return {SUMMARY_COST_KEY: costs[0] | {"total": total}} if costs else {}
 
 
 def _with_metadata(response: ModelResponse[Any], metadata: Json) -> ModelResponse[Any]:
@@ -139,28 +165,20 @@ def _with_metadata(response: ModelResponse[Any], metadata: Json) -> ModelRespons
     return response
 
 
+def _state_update(state: Mapping[str, Any], prompt: str | None) -> Json:
+    update: Json = {}
+    private = _private(state)
+    if prompt != private.get("prompt"):
+        update[RECORD_KEY] = seal({"version": 1, **private, "prompt": prompt})
+    if state.get(deep_agents.EVENT_KEY):  # it counts messages, so a removal would make it untrue
+        update[deep_agents.EVENT_KEY] = None
+    return update
+
+
 def _call_tool(request: ToolCallRequest, handler: Callable[..., Any]) -> Flow[Any]:
-    """Show the compacted thread to the two tools of deepagents that give it to a model."""
-    name = request.tool_call["name"]
-    may_fork = name == "task" and "subagent_type" in request.tool_call["args"]
-    if not (may_fork or name == "compact_conversation"):
+    if not deep_agents.reads_thread(request.tool_call):
         return (yield from Invoke(handler, request, async_twin=handler))
     state = request.runtime.state
     thread = with_ids(state["messages"])
-    record = _current_record(read_record(thread), state, thread)
-    view = View.of(thread, {message.id for message in thread}, record, appends=True)
-    # A fork starts a thread of its own, to which these records would not apply.
-    shown = {**state, "messages": [*map(_without_record, view.messages)]}
-    shown.pop(DEEPAGENTS_KEY, None)
-    shown.pop(RECORD_KEY, None)
-    request = replace(request, state=shown, runtime=replace(request.runtime, state=shown))
-    result = yield from Invoke(handler, request, async_twin=handler)
-    match result:
-        case Command(update={"_summarization_event": {"cutoff_index": int()} as event}):
-            event["cutoff_index"] += len(thread) - len(view.messages)  # it counted in the view
-    return result
-
-
-def _without_record(message: BaseMessage) -> BaseMessage:
-    metadata = {key: value for key, value in message.response_metadata.items() if key != RECORD_KEY}
-    return message.model_copy(update={"response_metadata": metadata})
+    record = _current_record(CopiesInThread(thread).read(), state, thread)
+    return (yield from deep_agents.call_with_view(request, handler, thread, record))
