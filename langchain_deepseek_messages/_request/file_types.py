@@ -1,4 +1,4 @@
-"""Tells what a file is. Labels come from browsers and file names, so the bytes have the last word."""
+"""Tells what a file is. Labels come from browsers and file names, so its bytes count for more."""
 
 import mimetypes
 import re
@@ -53,7 +53,9 @@ def file_type(start: bytes, label: str, *, is_declared: bool) -> str:
     """Return a file's MIME type, from its first bytes and a label that is declared or guessed."""
     # Binary formats soon have a zero byte.
     is_plain = b"\0" not in start and not label.startswith(_NEVER_TEXT)
-    if is_plain and is_declared and is_text(label) and _is_utf8(start):  # even if it starts with "GIF89a"
+    if (
+        is_plain and is_declared and is_text(label) and _is_utf8(start)
+    ):  # even if it starts with "GIF89a"
         return label
     return type_by_signature(start) or ("text/plain" if is_plain else label)
 

@@ -90,7 +90,9 @@ class HistoryWalker(ABC):
             if content:
                 self._round.add_content(text_block(content))
             return
-        items = self._content.user_items(content, position, is_newest=is_newest, may_raise=may_raise)
+        items = self._content.user_items(
+            content, position, is_newest=is_newest, may_raise=may_raise
+        )
         for item in items:
             if isinstance(item, ToolResult):
                 self._add_result(item)
@@ -202,7 +204,7 @@ class _TurnWriter(HistoryWalker):
     def __init__(self, tools: list[Json], config: CallConfig, warnings: Warnings) -> None:
         super().__init__(warnings, config.is_same_model)
         self._prompts = PromptLog(
-            config.settings.system_updates, warnings, in_history=config.system_in_history
+            config.settings.system_updates, in_history=config.system_in_history, first=config.system
         )
         self._tools = ToolLog(tools, warnings)
         self._turns: list[WireTurn] = []

@@ -136,19 +136,18 @@ def _first_bytes(data: str) -> bytes:
         return b""  # it is reported when the whole is decoded
 
 
+@dataclass(eq=False, repr=False)
 class Attachment:
     """Stands in a request body for an image or a file, until it is uploaded or inlined."""
 
-    # Not a dataclass, which the JSON encoder would serialize instead of asking for its block.
-    def __init__(self, kind: Literal["image", "document"], source: Source, label: str) -> None:
-        self.kind = kind
-        self.source = source
-        self.label = label
-        self.sender: Sender = "user"
-        self.is_newest = False
-        """Whether it is in the newest user message. All others give way to it under a limit."""
-        self.placeholder: str | None = None
-        """The text to send if the file cannot be sent. None means that the call raises instead."""
+    kind: Literal["image", "document"]
+    source: Source
+    label: str
+    sender: Sender = "user"
+    is_newest: bool = False
+    """Whether it is in the newest user message. All others give way to it under a limit."""
+    placeholder: str | None = None
+    """The text to send if the file cannot be sent. None means that the call raises instead."""
 
     def decode(self) -> bytes:
         return _decode(self.source, self.label)
@@ -244,8 +243,8 @@ def _decode_text(source: Source, label: str) -> Decoded:
         if source.mime_type.startswith(("audio/", "video/")):
             raise UnsupportedContentError(f"{label}: {_NO_RECORDINGS}") from None
         raise UnsupportedContentError(
-            f"{label} cannot be decoded: it is damaged, is not text, or has an encoding that cannot "
-            "be told. Save it as UTF-8, or declare a charset that browsers know, as in "
+            f"{label} cannot be decoded: it is damaged, is not text, or has an encoding that "
+            "cannot be told. Save it as UTF-8, or declare a charset that browsers know, as in "
             'mime_type="text/csv; charset=gbk".'
         ) from None
 
@@ -253,7 +252,9 @@ def _decode_text(source: Source, label: str) -> Decoded:
 def _labelled(document: Decoded, title: str, context: str) -> str:
     name = f"Document: {' '.join(title.split())}" if title else "Document"
     guess = f" (encoding guessed: {document.guessed_encoding})" if document.guessed_encoding else ""
-    return "\n".join(filter(None, [f"[{name}{guess}]", context, document.text, "[End of document]"]))
+    return "\n".join(
+        filter(None, [f"[{name}{guess}]", context, document.text, "[End of document]"])
+    )
 
 
 def leftover_fields(block: Json, *, is_replaced: bool) -> Json:

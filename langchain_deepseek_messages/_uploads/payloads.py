@@ -183,7 +183,7 @@ def _document_extension(data: bytes, document: Attachment) -> str:
 
 
 def _least_size(attachment: Attachment) -> int:
-    """Return a size to check before decoding. It is under 3/4, as base64 may be wrapped in lines."""
+    """Return a size to check before decoding. It is under 3/4, as base64 may be in lines."""
     return len(attachment.source.data or "") * 7 // 10
 
 

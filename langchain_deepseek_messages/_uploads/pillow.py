@@ -117,7 +117,10 @@ class PillowFile(ImageFile):
     def _opened(self) -> Iterator[Image.Image]:
         safe = [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
         formats = [self.kind] if self.kind else safe
-        with self._explained(), closing(Image.open(io.BytesIO(self.data), formats=formats)) as image:
+        with (
+            self._explained(),
+            closing(Image.open(io.BytesIO(self.data), formats=formats)) as image,
+        ):
             self._format = self.kind or str(image.format).lower()
             self._check_pixels(image)
             yield image
@@ -184,7 +187,9 @@ class PillowFile(ImageFile):
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as cause:
             raise self._refusal(self._blame_for_pixels(cause)) from None
         except MemoryError:
-            raise self._refusal("cannot be decoded, because the process ran out of memory") from None
+            raise self._refusal(
+                "cannot be decoded, because the process ran out of memory"
+            ) from None
         except Exception as cause:  # each decoder, and each plugin, fails in a way of its own
             known = self.kind or self._format
             problem = f"is a damaged {known.upper()} image" if known else _UNKNOWN_FORMAT
@@ -199,7 +204,6 @@ class PillowFile(ImageFile):
             f"has too many pixels for Pillow, whose own limit of {pillows:,} is below "
             "max_source_pixels. Raise PIL.Image.MAX_IMAGE_PIXELS too"
         )
-
 
 
 def _too_many_pixels(limit: int) -> str:

@@ -134,7 +134,9 @@ class AttachmentPlan:
         for piece in self.pieces[image]:
             if piece.is_first_of_animation:
                 warnings.note(AttachmentWarning, f"{image.label} is cut to its first frame.")
-            source = self._inline(image, piece.payload) if ids is None else _file(ids[piece.payload])
+            source = (
+                self._inline(image, piece.payload) if ids is None else _file(ids[piece.payload])
+            )
             blocks += [*text_blocks(piece.caption), {"type": "image", "source": source}]
         return blocks
 
@@ -158,7 +160,9 @@ class AttachmentPlan:
 
 
 def _given_source(item: Attachment) -> Json:
-    return {"type": "url", "url": item.source.url} if item.source.url else _file(item.source.file_id)
+    return (
+        {"type": "url", "url": item.source.url} if item.source.url else _file(item.source.file_id)
+    )
 
 
 def _file(file_id: str | None) -> Json:

@@ -68,7 +68,7 @@ def test_the_oldest_reasoning_is_shed_in_steps(tool_mode):
 
 
 def test_the_next_turn_sheds_the_same_with_no_refused_request(route):
-    emulator, model = small(max_tokens=100)
+    emulator, model = small(max_tokens=100, thinking=True)
     with quietly():
         reply = route(model, steps(11))
         model.invoke([*steps(11), reply, HumanMessage("On")])
@@ -84,7 +84,9 @@ def test_overflow_is_raised_when_what_langchain_sees_is_too_long_or_under_strict
 
 def test_a_host_that_gives_no_counts():
     too_long = Status(400, "The prompt is too long")
-    emulator, model = small(lambda r: too_long if r.size > 100_000 else "Done.", max_tokens=9)
+    emulator, model = small(
+        lambda r: too_long if r.size > 100_000 else "Done.", max_tokens=9, thinking=True
+    )
     with quietly():
         assert model.invoke(steps(8)).text == "Done."
     assert thought(7) in emulator.requests[-1].prompt

@@ -26,7 +26,7 @@ URL = "https://a.example/cat.png"
 UNSENDABLE = {
     "image/svg+xml, 6 bytes": file(b"<svg/>", "image/svg+xml"),
     "application/zip, 4 bytes, a.zip": file(b"PK\3\4", "application/zip", filename="a.zip"),
-    "text/csv, 4 bytes": file("城市".encode("gbk"), "text/csv"),
+    "text/csv, 4 bytes": file(b"\xff\0\1\2", "text/csv"),
     "audio/wav, 4 bytes": {**file(b"RIFF", "audio/wav"), "type": "audio"},
     "input_audio": {"type": "input_audio", "input_audio": {"data": "", "format": "wav"}},
     "file, https://a.example/a.pdf": {"type": "file", "url": "https://a.example/a.pdf"},
