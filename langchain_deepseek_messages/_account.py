@@ -6,7 +6,7 @@ is an account as one call uses it, and sends the requests whose answer is one JS
 
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ._admission.admission import Admission
+from ._admission.budget import Budget, Claim
 from ._admission.fan_out import Prefixes
 from ._admission.slots import Lane
 from ._flow.jobs import RunningJobs
@@ -48,6 +49,8 @@ class Account:
         self.converted_images = LruCache[bytes](64 * 2**20, 10 * _MINUTE)
         """Their bytes, which few turns need."""
         self.upload_records = LruCache[bytes](_MAX_ATTACHMENTS, _LONGEST_UPLOAD)
+        self.page_counts = LruCache[Any](_MAX_ATTACHMENTS, _DAY)
+        """Those of the documents that were sent under a budget."""
         self.refused_attachments = LruCache[Any](10_000, _DAY)
         self.no_files_route_until = 0.0
         self.storage_cleaned_at = 0.0
@@ -120,6 +123,7 @@ class Api:
     account: Account
     timeout: float
     max_retries: int
+    outage_timeout: float | None = None
 
     def with_header(self, name: str, value: str) -> "Api":
         return replace(self, endpoint=self.endpoint.with_header(name, value))
@@ -127,9 +131,18 @@ class Api:
     def with_files(self) -> "Api":
         return replace(self, endpoint=self.endpoint.with_files())
 
+    def admission(
+        self, kind: str, cap: int | None = None, claims: Mapping[Budget, Claim] | None = None
+    ) -> Admission:
+        """Return a request's way through the queues of the lane for its kind."""
+        lane = self.account.lane(kind)
+        return Admission(
+            lane, cap, self.timeout, self.max_retries, self.outage_timeout, claims or {}
+        )
+
     def call(self, name: str, method: str, url: str, shape: type[A], **payload: Any) -> Flow[A]:
         """Like `call_once`, but repeat the request after a transient failure."""
-        admission = Admission(self.account.lane(name), None, self.timeout, self.max_retries)
+        admission = self.admission(name)
 
         def attempt() -> Flow[A]:
             answer = yield from self.call_once(name, method, url, shape, **payload)

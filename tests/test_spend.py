@@ -35,7 +35,7 @@ def cost(**settings):
 def test_every_route_has_the_cost_once(route, output_version, monkeypatch):
     at(monkeypatch, "2026-12-28T01:00")
     metadata = route(replaying(OF_EACH, output_version=output_version), "Go").response_metadata
-    parts = {"total": 1.506, "input": 0.3, "cache_read": 0.006, "output": 1.2}
+    parts = {"total": 1.506, "input": 0.3, "cache_read": 0.006, "output": 1.2, "parsing": 0}
     assert metadata["cost"] == pytest.approx({**parts, "currency": "USD", "peak": True})
     assert metadata["requests"] == 1
 

@@ -10,9 +10,11 @@ from .._flow.steps import Flow, Pause
 from .._http import descriptors
 from .._support.forking import after_fork
 from .._support.reporting import logger
-from ..errors import DeepSeekError, RateLimitError, TransportError
+from ..errors import DeepSeekError, RateLimitError
+from .batches import is_in_batch
 from .budget import Budget, Claim
 from .fan_out import FanOut
+from .faults import is_outage
 from .slots import REST_SECONDS, Lane, SlotQueue
 from .ticket import State, Ticket
 
@@ -53,8 +55,8 @@ class Admission:
         cap: The caller's fixed limit on that, or None to learn the limit.
         timeout: How long an attempt may go without progress.
         max_retries: How many ordinary retries the request has.
-        claims: What it asks of each budget, innermost first.
-        fan_out: Its part in a fan-out, if it waits for the cache.
+        outage_timeout: How long it waits out an outage, or None for the default of rule 4.
+        claims: What it asks of each budget, in the order in which it takes them.
     """
 
     def __init__(
@@ -63,31 +65,40 @@ class Admission:
         cap: int | None,
         timeout: float,
         max_retries: int,
-        claims: Mapping[Budget, Claim] | None = None,
-        fan_out: FanOut | None = None,
+        outage_timeout: float | None,
+        claims: Mapping[Budget, Claim],
     ) -> None:
         self.ticket = Ticket(timeout, _patience(timeout, max_retries))
         self.slots = lane.queue(cap)
         self.seconds_queued = 0.0
         """How long the latest attempt waited for admission."""
+        self.had_output = False
+        """Whether the model wrote anything in the latest attempt. The attempt sets it."""
+        self.was_billed = False
+        """Whether the latest attempt cost anything. The attempt sets it."""
         self._lane = lane
         self._descriptors = _descriptors
-        self._claims = claims or {}
-        self._fan_out = fan_out
+        self._claims = claims
+        self._fan_out: FanOut | None = None
         self._max_retries = max_retries
+        self._outage_timeout = outage_timeout
         self._retries = 0
         self._free_retries = 0
+        self._holds = 0
         self._polls = 0
         self._failing_since: float | None = None
         self._polling: _Polling | None = None
         self._paused_until = 0.0
+        self._seconds_prepaying = 0.0
 
     def send(
         self,
         attempt: Callable[[], Flow[T]],
         can_repeat: Callable[[DeepSeekError], bool] = lambda error: True,
+        fan_out: FanOut | None = None,
     ) -> Flow[T]:
         """Make attempts until one succeeds, or the request has failed for good."""
+        self._fan_out = fan_out
         try:
             yield from self._wait_for_admission()
             while True:
@@ -95,9 +106,12 @@ class Admission:
                     result = yield from attempt()
                 except DeepSeekError as error:
                     self._note_failure(error)
-                    may_retry = error.is_retryable and can_repeat(error)
-                    seconds = self._pause_after(error) if may_retry else None
-                    if seconds is None:
+                    if not error.is_retryable:
+                        raise
+                    if not can_repeat(error):
+                        error.unused_retries = self._max_retries - self._retries
+                        raise
+                    if (seconds := self._pause_after(error)) is None:
                         raise
                     yield from self._wait_to_retry(seconds, error)
                 else:
@@ -107,7 +121,31 @@ class Admission:
             self._dismiss_followers()
             raise
         finally:
-            self._leave()
+            self.leave()
+
+    def prepay(self, uploads: Flow[T]) -> Flow[T]:
+        """Run the uploads of a request under its reservation, which lasts until it leaves.
+
+        If they had one of their own, a batch would spend its budget on uploads and get no answers.
+        """
+        began_at = time.monotonic()
+        yield from self._reserve_money()
+        self.ticket.move_to(State.UPLOADING)
+        self._seconds_prepaying = self.ticket.since - began_at
+        result = yield from uploads
+        self.ticket.move_to(State.READY)
+        return result
+
+    def leave(self) -> None:
+        """Give up all that the request holds."""
+        if self.ticket.state is State.ENDED:
+            return
+        self._descriptors.leave(self.ticket)
+        self.slots.leave(self.ticket)
+        if self._fan_out:
+            self._fan_out.leave(self.ticket)
+        self._release_money()
+        self.ticket.end()
 
     def note_answer(self) -> None:
         """Record that the response has begun."""
@@ -131,7 +169,8 @@ class Admission:
         for budget, claim in self._claims.items():
             budget.check(claim)  # again, since a call that ended a deadlock may have spent it
         self.ticket.move_to(State.SENT)
-        self.seconds_queued = self.ticket.since - began_at
+        self.seconds_queued = self.ticket.since - began_at + self._seconds_prepaying
+        self._seconds_prepaying = 0.0
 
     def _reserve_money(self) -> Flow[None]:
         for budget, claim in self._claims.items():
@@ -150,6 +189,9 @@ class Admission:
             yield from self._descriptors.enter(self.ticket)
 
     def _wait_to_retry(self, seconds: float, failure: DeepSeekError) -> Flow[None]:
+        if self.was_billed and self._claims:  # so it reserves anew, and money comes before a slot
+            self._release_money()
+            self.slots.leave(self.ticket)
         yield from self._pause(seconds)
         try:
             yield from self._wait_for_admission()
@@ -171,7 +213,7 @@ class Admission:
             if error.status_code:  # a 4xx counts as a success, since the service is up
                 self._note_success()
             return
-        if _is_outage(error):
+        if self._is_outage(error):
             self._failing_since = self._failing_since or now
             self.slots.failing_since = self.slots.failing_since or now
         if seconds := _retry_after(error):
@@ -185,36 +227,43 @@ class Admission:
                 return self._use_fewer_descriptors()
             if self._lacks_slot(error):
                 return self._wait_for_slot(error)
-            if _is_outage(error) and self.slots.waiting and (left := self._hold_left()) > 0:
-                return self._hold(error, left)
+        if self._is_outage(error) and (left := self._hold_left()) > 0:
+            return self._hold(error, left)
         return self._retry(error)
+
+    def _is_outage(self, error: DeepSeekError) -> bool:
+        return is_outage(error, had_output=self.had_output)
 
     def _retry(self, error: DeepSeekError) -> float | None:
         """Spend an ordinary retry, and let another request have the slot meanwhile."""
         if self._retries == self._max_retries:
-            if _is_outage(error):
-                advice = f"To wait out a longer outage, raise max_retries from {self._max_retries}."
-                error.args = (f"{error} {advice}",)
+            if self._is_outage(error):
+                error.args = (f"{error} {_outage_advice(self._outage_timeout)}",)
             return None
-        if self.ticket.state is State.ANSWERED:  # it may be billed, so the next one reserves anew
-            self._release_money()
         self.slots.leave(self.ticket)
-        seconds = _retry_after(error, default=_backoff(self._retries))
+        seconds = _retry_after(error, default=backoff(self._retries))
         self._retries += 1
         facts = self._retries, self._max_retries, seconds, error.code
         logger.info("Retry %d of %d in %.1f s, after %s", *facts)
         return seconds
 
     def _hold_left(self) -> float:
-        since = min(filter(None, (self._failing_since, self.slots.failing_since)))
+        """Return how much longer this request waits out an outage (rule 4)."""
+        since = self._failing_since
+        assert since is not None  # as its failure has been noted
+        if self._outage_timeout is not None:
+            return since + self._outage_timeout - time.monotonic()
+        if not (self.slots.waiting or is_in_batch()):
+            return 0.0
+        since = min(since, self.slots.failing_since or since)
         return since + _HOLD_SECONDS_PER_RETRY * self._max_retries - time.monotonic()
 
     def _hold(self, error: DeepSeekError, seconds_left: float) -> float:
         """Keep the slot, so that the queue does not drain into a service that is down."""
-        seconds = max(min(_backoff(self._free_retries), seconds_left), _retry_after(error))
-        self._free_retries += 1
+        seconds = max(min(backoff(self._holds), seconds_left), _retry_after(error))
+        self._holds += 1
         self.ticket.excuse_until(time.monotonic() + seconds)
-        logger.info("Holding the queue, and retrying in %.1f s, after %s", seconds, error.code)
+        logger.info("Waiting out an outage, and retrying in %.1f s, after %s", seconds, error.code)
         return seconds
 
     def _lacks_slot(self, error: DeepSeekError) -> bool:
@@ -250,8 +299,8 @@ class Admission:
         if left <= 0:
             return None
         self.slots.polling.add(ticket)
-        backoff = _backoff(self._polls, _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS)
-        seconds = max(min(left, backoff), _retry_after(error))
+        pause = backoff(self._polls, _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS)
+        seconds = max(min(left, pause), _retry_after(error))
         self._polls += 1
         self._polling.paused_seconds += seconds
         logger.info("Waiting %.1f s for a slot at the account, after %s", seconds, error.code)
@@ -273,19 +322,11 @@ class Admission:
         for budget in self._claims:
             budget.leave(self.ticket)
 
-    def _leave(self) -> None:
-        self._descriptors.leave(self.ticket)
-        self.slots.leave(self.ticket)
-        if self._fan_out:
-            self._fan_out.leave(self.ticket)
-        self._release_money()
-        self.ticket.end()
 
-
-def _is_outage(error: DeepSeekError) -> bool:
-    """Return True for a 5xx or a failed connection."""
-    is_unreachable = isinstance(error, TransportError) and not descriptors.ran_out(error)
-    return is_unreachable or (error.status_code or 0) >= 500
+def _outage_advice(outage_timeout: float | None) -> str:
+    if outage_timeout is None:
+        return "To wait out a longer outage, set outage_timeout."
+    return f"To wait out a longer outage, raise outage_timeout from {outage_timeout:g}."
 
 
 def _retry_after(error: DeepSeekError, default: float = 0.0) -> float:
@@ -294,7 +335,7 @@ def _retry_after(error: DeepSeekError, default: float = 0.0) -> float:
     return min(error.retry_after, _MAX_RETRY_AFTER_SECONDS)
 
 
-def _backoff(
+def backoff(
     failures: int, first: float = _FIRST_BACKOFF_SECONDS, longest: float = _MAX_BACKOFF_SECONDS
 ) -> float:
     """Return a jittered wait that doubles with each earlier failure."""

@@ -151,10 +151,15 @@ class Queue(Resource):
             self._end_wait(ticket, error)
 
     def _note_progress_of_holders(self) -> None:
-        """A holder also makes progress when it is read, and when the queue that it is in moves."""
+        """A holder also makes progress when it is read, and when the queue that it is in moves.
+
+        So it does while it uploads, since uploads have deadlines of their own.
+        """
         for holder in list(self.holders):
             if holder.state is State.WITH_READER:
                 self.moved_at = max(self.moved_at, holder.since)
+            elif holder.state is State.UPLOADING:
+                self.moved_at = time.monotonic()
             elif ahead := holder.waiting_for:
                 self.moved_at = max(self.moved_at, ahead.moved_at)
                 self.excused_until = max(self.excused_until, ahead.excused_until)

@@ -10,10 +10,10 @@ stack if the reader is blocking code. Chains and thread pools can hide both. The
 import sys
 import threading
 import time
-from asyncio import Task
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
+from weakref import ref
 
 from .._flow.steps import Flow, IsBlocking, current_task
 from .ticket import Resource, State, Ticket
@@ -68,7 +68,7 @@ def one_by_one(stream: Ticket, chunks: Iterable[object]) -> Iterator[object]:
 
 def _note_reader(stream: Ticket) -> None:
     if task := current_task():
-        stream.reader = task
+        stream.reader = ref(task)  # a task that has ended would keep an abandoned stream open
         marked = _streams_of_task.get()  # a generator shares its context with its caller
         if stream not in marked:
             _streams_of_task.set((*(s for s in marked if s.state is not State.ENDED), stream))
@@ -81,7 +81,8 @@ def has_hidden_reader(stream: Ticket) -> bool:
 
     An async chain reads each chunk in a task of its own, and blocking code may use other threads.
     """
-    is_running_task = isinstance(stream.reader, Task) and not stream.reader.done()
+    task = stream.reader() if isinstance(stream.reader, ref) else None
+    is_running_task = task is not None and not task.done()
     return stream.state is State.WITH_READER and not is_running_task
 
 

@@ -16,6 +16,8 @@ class State(Enum):
     WAITING = auto()
     ADMITTED = auto()
     """It has what it waited for, but its call has not woken yet."""
+    UPLOADING = auto()
+    """It has its money, and is waiting for its documents to be parsed."""
     SENT = auto()
     ANSWERED = auto()
     """Its response has begun, and is being read."""
@@ -65,7 +67,7 @@ class Ticket:
         task = current_task()
         self.loop = task.get_loop() if task else None
         self.reader: object = None
-        """The task, or the `Stack` of blocking code, that last read its stream."""
+        """A weak reference to the task that last read its stream, or the `Stack` that did."""
         self.reader_calls: tuple[Ticket, ...] = ()
         """The calls that its reader, or its blocked event loop, is waiting for."""
         self.is_suspected = False

@@ -8,7 +8,7 @@ import httpx
 from .._admission import readers
 from .._admission.admission import Admission
 from .._flow.steps import Flow
-from .._http.failures import request_id, translated
+from .._http.failures import as_overflow, request_id, translated
 from .._http.responses import drain, open_response
 from .._http.session import HttpRequest
 from .._response.reply import UNWATCHED, ModelReply
@@ -18,8 +18,10 @@ from .._uploads.resolver import cited_file_ids
 from .._wire.json import Json
 from ..errors import ContextWindowExceededError, DeepSeekError
 from ..extensions import ExtendedBody
-from .billing import billed_usage
+from .billing import billed_usage, had_output
 from .call import Answered, Call, Failed, Log, Outcome, Rejected
+from .claims import documents, request_claims
+from .figures import Figures, log_request
 from .problems import find_problem
 from .read import BodyReader
 from .request import Body, Request, tool_mode
@@ -28,28 +30,31 @@ from .tokens import estimate_fields
 from .warming import Warming
 from .write import extend, write
 
-_LOG_LINE = (
-    "Request to %(model)s: status=%(status)s trace_id=%(request_id)s seconds=%(seconds).2f "
-    "input=%(input_tokens)d cached=%(cache_read_tokens)d output=%(output_tokens)d end=%(end)s"
-)
-
 
 def send(call: Call, request: Request, log: Log) -> Flow[Outcome]:
     if log and isinstance(log[-1], Rejected):
         logger.info("Sending a changed request, after %s", log[-1].error.code)
+    config = call.config
+    claims = (yield from request_claims(call, request)) if call.bill.has_limits else {}
+    admission = call.api.admission(
+        config.model.name, config.settings.max_concurrent_requests, claims
+    )
+    body = exchange = None
     try:
-        body = yield from write(call, request)
+        writing = write(call, request)
+        body = yield from admission.prepay(writing) if claims and documents(request) else writing
+        exchange = _Exchange(call, request, body, (yield from extend(call, body)), admission)
+        reply = yield from admission.send(exchange.attempt, exchange.can_repeat, exchange.fan_out)
     except DeepSeekError as error:
-        return Failed(request, error)
-    exchange = None
-    try:
-        exchange = _Exchange(call, request, body, (yield from extend(call, body)))
-        reply = yield from exchange.admission.send(exchange.attempt, exchange.can_repeat)
-    except DeepSeekError as error:
+        if body is None:
+            return Failed(request, error)
+        error = as_overflow(error)
         if isinstance(error, ContextWindowExceededError):
             error.max_tokens = request.max_tokens
         has_content = exchange and exchange.has_content
         return Failed(request, error) if has_content else Rejected(request, body, error)
+    finally:
+        admission.leave()
     yield from reply.listener.take()
     yield from call.bill.wait_until_stored()
     problem = yield from find_problem(reply, call.check)
@@ -59,28 +64,24 @@ def send(call: Call, request: Request, log: Log) -> Flow[Outcome]:
 class _Exchange:
     """The attempts at one request, which all send the same bytes."""
 
-    def __init__(self, call: Call, request: Request, body: Body, extended: ExtendedBody) -> None:
-        api, config = call.api, call.config
+    def __init__(
+        self, call: Call, request: Request, body: Body, extended: ExtendedBody, admission: Admission
+    ) -> None:
+        api = call.api
         self.has_content = False
         """Whether any of a reply has come."""
         self._call = call
         self._request = request
         self._body = body
         self._extended = extended
+        self._admission = admission
         self._is_shown = request.purpose == "answer"
         self._listener = call.listener if self._is_shown else UNWATCHED
         self._chunks_before = self._listener.answer_chunks
         self._endpoint = api.endpoint.with_files() if cited_file_ids(body.blocks) else api.endpoint
         # A follow-up extends a request that has just ended, so it has no cache to wait for.
         self._warming = Warming(call, body, may_wait=not request.feedback)
-        self.admission = Admission(
-            api.account.lane(config.model.name),
-            config.settings.max_concurrent_requests,
-            api.timeout,
-            api.max_retries,
-            call.bill.claims(self._count_input, request.max_tokens),
-            self._warming.fan_out,
-        )
+        self.fan_out = self._warming.fan_out
 
     def can_repeat(self, error: DeepSeekError) -> bool:
         """Return True unless the caller has seen part of the answer."""
@@ -103,7 +104,7 @@ class _Exchange:
         finally:
             self._record(reply or self._new_reply(), failure, began_at, sent_at)
             failure = None  # whose traceback refers to this frame
-        self._warming.note_answer(reply.usage, was_concurrent=len(self.admission.slots.holders) > 1)
+        self._warming.note_answer(reply.usage, was_concurrent=len(self._admission.slots.holders) > 1)
         return reply
 
     def _new_reply(self) -> ModelReply:
@@ -116,15 +117,15 @@ class _Exchange:
 
     def _read(self, response: httpx.Response, reply: ModelReply, sent_at: float) -> Flow[None]:
         call = self._call
-        self.admission.note_answer()
+        self._admission.note_answer()
         reply.status = response.status_code
         reply.request_id = request_id(response)
         call.result.add(reply, is_shown=self._is_shown)
-        reader = BodyReader(response, reply, call.api, self.admission.ticket, sent_at)
+        reader = BodyReader(response, reply, call.api, self._admission.ticket, sent_at)
         try:
             with translated(self._endpoint, call.api.timeout, response):
                 if call.config.settings.request_extensions:
-                    yield from readers.hand_over(self.admission.ticket, self._extended.accept())
+                    yield from readers.hand_over(self._admission.ticket, self._extended.accept())
                 yield from reader.read()
         except DeepSeekError as error:
             logger.info("The reply was cut after %d blocks, by %s", len(reply.parts), error.code)
@@ -140,30 +141,30 @@ class _Exchange:
     def _record(
         self, reply: ModelReply, failure: DeepSeekError | None, began_at: float, sent_at: float
     ) -> None:
-        usage = billed_usage(reply, self._count_input)
-        self._call.bill.charge(usage, began_at)
-        self._call.bill.note_times(self.admission.seconds_queued, reply.first_token_at)
+        admission, bill = self._admission, self._call.bill
+        usage = billed_usage(reply, failure, self._count_input)
+        admission.had_output = had_output(reply)
+        admission.was_billed = any(usage.values())
+        bill.charge(usage, began_at)
+        bill.note_times(admission.seconds_queued, reply.first_token_at)
         if logger.isEnabledFor(logging.INFO):
-            self._log(reply, usage, failure, sent_at)
+            log_request(self._figures(reply, usage, failure, sent_at))
 
-    def _log(
+    def _figures(
         self, reply: ModelReply, usage: Json, failure: DeepSeekError | None, sent_at: float
-    ) -> None:
+    ) -> Figures:
         tokens, first_token_at = usage_metadata(usage), reply.first_token_at
-        figures = {
-            "model": self._call.config.model.name,
-            "status": failure.status_code if failure else reply.status,
-            "request_id": failure.request_id if failure else reply.request_id,
-            "end": failure.code if failure else reply.stop_reason or "cancelled",
-            "seconds": time.monotonic() - sent_at,
-            "seconds_queued": self.admission.seconds_queued,
-            "seconds_to_first_token": None if first_token_at is None else first_token_at - sent_at,
-            "input_tokens": tokens["input_tokens"],
-            "cache_read_tokens": usage.get("cache_read_input_tokens", 0),
-            "output_tokens": tokens["output_tokens"],
-            "cost": self._call.bill.latest(),
-            "currency": self._call.config.settings.currency,
-        }
-        # With a prefix, since logging raises if the program has a field of the same name.
-        fields = {f"deepseek_{name}": value for name, value in figures.items()}
-        logger.info(_LOG_LINE, figures, extra=fields)
+        return Figures(
+            model=self._call.config.model.name,
+            end=failure.code if failure else reply.stop_reason or "cancelled",
+            seconds=time.monotonic() - sent_at,
+            cost=self._call.bill.latest(),
+            currency=self._call.config.settings.currency,
+            status=failure.status_code if failure else reply.status,
+            request_id=failure.request_id if failure else reply.request_id,
+            seconds_queued=self._admission.seconds_queued,
+            seconds_to_first_token=None if first_token_at is None else first_token_at - sent_at,
+            input_tokens=tokens["input_tokens"],
+            cache_read_tokens=usage.get("cache_read_input_tokens", 0),
+            output_tokens=tokens["output_tokens"],
+        )

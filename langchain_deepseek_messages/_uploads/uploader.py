@@ -14,7 +14,7 @@ from .._flow.jobs import Job, JobResult, Raised, Returned, RunningJobs, Start, W
 from .._flow.steps import Flow, Invoke
 from .._request.media import Attachment
 from .._support.reporting import logger, warn
-from ..attachments._files import FilesApi
+from ..attachments._files import FilesApi, NewFile
 from ..attachments._policy import AttachmentPolicy
 from ..errors import (
     AttachmentWarning,
@@ -94,6 +94,7 @@ class Uploader:
         finally:
             for job in running:
                 self._jobs.leave(job)
+            self._api.charge_unfinished()
         if failure:
             raise failure
 
@@ -106,16 +107,10 @@ class Uploader:
         data = yield from Invoke(payload.read, source, self._policy, self._api.account)
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
-        ending, api = "cancelled", self._api.with_timeout(seconds)
+        new = NewFile(data, filename, payload.mime_type, payload.purpose, self._policy.lifetime)
+        ending = "cancelled"
         try:
-            file = yield from api.upload(
-                data,
-                filename,
-                payload.mime_type,
-                payload.purpose,
-                self._policy.lifetime,
-                job.set_queued,
-            )
+            file = yield from self._api.with_timeout(seconds).upload(new, job.set_queued)
             ending = "stored"
         except DeepSeekError as error:
             ending = error.code

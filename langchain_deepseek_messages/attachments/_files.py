@@ -1,23 +1,26 @@
 """The Files API: its requests as flows, and the public client that runs them."""
 
+import copy
 import re
+import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
-from typing import TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from pydantic import Field
 
 from .._account import Api, JsonAnswer
-from .._admission.admission import Admission
+from .._admission.faults import was_never_sent, was_turned_away
 from .._flow.drivers import arun, run
-from .._flow.steps import Flow
+from .._flow.steps import Flow, Invoke
 from .._http.session import Clients
 from ..errors import DeepSeekError, InvalidRequestError
+from ._pages import count_pages
 
 MAX_PAGE_SIZE = 1000
 MAX_DOCUMENT_UPLOADS = 15  # at once, for an account
+_WORTH_REPEATING = (429, 500, 502, 503)  # not 504, which means that parsing took too long
 _FILE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,255}")
 
 T = TypeVar("T")
@@ -40,52 +43,125 @@ class FilePage(JsonAnswer):
     has_more: bool = False
 
 
+@dataclass(frozen=True)
+class NewFile:
+    data: bytes = field(repr=False)
+    filename: str
+    mime_type: str | None
+    purpose: str
+    lifetime: int | None
+
+    @property
+    def is_parsed(self) -> bool:
+        return self.purpose != "user_data"
+
+    @property
+    def is_plain_image(self) -> bool:
+        return not self.is_parsed and (self.mime_type or "image/").startswith("image/")
+
+
+class Payer(Protocol):
+    """Who pays for the pages that are parsed."""
+
+    def prepay(self, api: Api, pages: int, uploads: Flow[T]) -> Flow[T]:
+        """Run uploads that no request follows, with the price of their pages reserved."""
+
+    def charge_pages(self, pages: int, seconds: float, end: str) -> None: ...
+
+
+@dataclass(eq=False)
+class _Parsing:
+    """A document that has been sent. It is billed, unless the service turns it away."""
+
+    pages: int
+    sent_at: float
+
+
 class FilesApi:
-    def __init__(self, api: Api) -> None:
+    """The Files requests of one call."""
+
+    def __init__(self, api: Api, payer: Any = None) -> None:
         self.endpoint, self.account = api.endpoint, api.account
-        self._plain = api
         self._api = api.with_files()
         self._url = f"{api.endpoint.root}/files"
+        self._payer: Payer = payer
+        self._uncharged: set[_Parsing] = set()
 
-    def with_timeout(self, seconds: float) -> "FilesApi":
-        return FilesApi(replace(self._plain, timeout=seconds))
+    def with_timeout(self, seconds: float) -> Self:
+        twin = copy.copy(self)
+        twin._api = replace(self._api, timeout=seconds)
+        return twin
 
-    def upload(
-        self,
-        data: bytes,
-        filename: str,
-        mime_type: str | None,
-        purpose: str,
-        lifetime: int | None,
-        on_queue: Callable[[bool], None] = lambda is_queued: None,
-    ) -> Flow[FileInfo]:
-        """Upload a file. Only a document that the service has turned away is sent again.
+    def upload_alone(self, file: NewFile) -> Flow[FileInfo]:
+        """Upload a file that is no part of a request, and so reserves its own fee."""
+        pages = yield from _pages_of(file)
+        upload = self._upload(file, pages)
+        if pages and self._payer:
+            upload = self._payer.prepay(self._api, pages, upload)
+        return (yield from upload)
 
-        After a lost connection the file may be stored, and billed.
+    def upload(self, file: NewFile, on_queue: Callable[[bool], None]) -> Flow[FileInfo]:
+        """Upload a file for a request, which has reserved its fee.
+
+        `on_queue` is told when the file begins to wait for its turn, and when that comes.
         """
-        form = {"purpose": purpose}  # httpx sends these before the file, as the service demands
-        if lifetime is not None:
-            form["expires_after[anchor]"] = "created_at"
-            form["expires_after[seconds]"] = str(lifetime)
-        files = {"file": (filename, data, mime_type)}
-        send = partial(
-            self._api.call_once, "Files upload", "POST", self._url, FileInfo, data=form, files=files
-        )
-        if purpose == "user_data" and (mime_type or "image/").startswith("image/"):
-            return send()
+        on_queue(True)
+        return (yield from self._upload(file, (yield from _pages_of(file)), on_queue))
 
+    def charge_unfinished(self) -> None:
+        """Charge for the uploads that the caller has stopped waiting for."""
+        for parsing in list(self._uncharged):
+            self._charge(parsing, "cancelled")
+
+    def _upload(
+        self, file: NewFile, pages: int, on_queue: Callable[[bool], None] = lambda is_queued: None
+    ) -> Flow[FileInfo]:
         def attempt() -> Flow[FileInfo]:
             on_queue(False)
             try:
-                return (yield from send())
+                return (yield from self._post_and_pay(file, pages) if pages else self._post(file))
             except DeepSeekError:
                 on_queue(True)
                 raise
 
-        on_queue(True)
-        lane, api = self.account.lane("documents"), self._api
-        admission = Admission(lane, MAX_DOCUMENT_UPLOADS, api.timeout, api.max_retries)
-        return admission.send(attempt, can_repeat=lambda error: error.status_code in (429, 503))
+        if file.is_plain_image:
+            return (yield from attempt())
+        admission = self._api.admission("documents", MAX_DOCUMENT_UPLOADS)
+        return (yield from admission.send(attempt, _may_send_again))
+
+    def _post(self, file: NewFile) -> Flow[FileInfo]:
+        form = {"purpose": file.purpose}  # httpx sends these first, as the service demands
+        if file.lifetime is not None:
+            form["expires_after[anchor]"] = "created_at"
+            form["expires_after[seconds]"] = str(file.lifetime)
+        files = {"file": (file.filename, file.data, file.mime_type)}
+        return self._api.call_once(
+            "Files upload", "POST", self._url, FileInfo, data=form, files=files
+        )
+
+    def _post_and_pay(self, file: NewFile, pages: int) -> Flow[FileInfo]:
+        self._uncharged.add(parsing := _Parsing(pages, time.monotonic()))
+        end = "cancelled"
+        try:
+            stored = yield from self._post(file)
+            end = "stored"
+        except DeepSeekError as error:
+            end = error.code
+            if was_turned_away(error):
+                self._uncharged.discard(parsing)
+            raise
+        finally:
+            self._charge(parsing, end)
+        return stored
+
+    def _charge(self, parsing: _Parsing, end: str) -> None:
+        """Charge once, though an upload's thread and its caller may both get here."""
+        try:
+            self._uncharged.remove(parsing)
+        except KeyError:
+            return
+        if self._payer:
+            self._payer.charge_pages(parsing.pages, time.monotonic() - parsing.sent_at, end)
 
     def page(
         self, limit: int, after_id: str | None = None, before_id: str | None = None
@@ -110,6 +186,15 @@ class FilesApi:
 
     def delete(self, file_id: str) -> Flow[None]:
         yield from self._api.call("Files delete", "DELETE", self._url + _path(file_id), JsonAnswer)
+
+
+def _pages_of(file: NewFile) -> Flow[int]:
+    return (yield from Invoke(count_pages, file.data)).number if file.is_parsed else 0
+
+
+def _may_send_again(error: DeepSeekError) -> bool:
+    """Return False if the file may be stored and billed, as after a lost connection."""
+    return error.status_code in _WORTH_REPEATING or was_never_sent(error)
 
 
 def _path(file_id: str) -> str:
@@ -140,9 +225,11 @@ class FilesClient:
     ) -> FileInfo:
         """Store a file for `lifetime` seconds, or for good.
 
-        A document is sent again after a 429 or 503, which is never billed. Nothing else is.
+        A document is sent again only after a failure that is not billed. `track_spend` counts the
+        pages that are parsed.
         """
-        return self._run(lambda api: api.upload(data, filename, mime_type, purpose, lifetime))
+        file = NewFile(data, filename, mime_type, purpose, lifetime)
+        return self._run(lambda api: api.upload_alone(file))
 
     async def aupload(
         self,
@@ -154,9 +241,8 @@ class FilesClient:
         lifetime: int | None = None,
     ) -> FileInfo:
         """The async form of `upload`."""
-        return await self._arun(
-            lambda api: api.upload(data, filename, mime_type, purpose, lifetime)
-        )
+        file = NewFile(data, filename, mime_type, purpose, lifetime)
+        return await self._arun(lambda api: api.upload_alone(file))
 
     def list(
         self, *, limit: int = 20, after_id: str | None = None, before_id: str | None = None

@@ -124,7 +124,7 @@ async def test_a_queue_outlasts_an_outage(seconds, max_retries, measured):
 async def test_a_longer_outage_ends_the_queue_and_names_the_setting(measured):
     jobs = await run(batch(500, Tenant(cap=20)), outage=Outage(2, 202))
     assert measured(lost(jobs)) == 460
-    assert all("raise max_retries" in str(job.outcome) for job in jobs[40:])
+    assert all("set outage_timeout" in str(job.outcome) for job in jobs[40:])
 
 
 @pytest.mark.parametrize(("max_tokens", "seconds"), [(None, 374), (1000, 20)])

@@ -75,6 +75,7 @@ def test_a_requests_record_has_its_figures_as_fields(caplog, clock):
         "output_tokens": 9,
         "cost": reply.response_metadata["cost"]["total"],
         "currency": "USD",
+        "pages": 0,
     }
 
 

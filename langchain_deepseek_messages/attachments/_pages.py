@@ -1,0 +1,56 @@
+"""Counts the pages of a document. DeepSeek bills for them, and does not say how many it found."""
+
+import io
+import math
+import re
+import zipfile
+from contextlib import suppress
+from typing import NamedTuple
+
+from .._support.forking import importing
+
+_MAX_PAGES = 1000  # DeepSeek refuses a longer document
+_TEXT_BYTES_PER_PAGE = 2000
+_FILE_BYTES_PER_PAGE = 20_000
+_MAX_XML_BYTES = 64 * 2**20
+_ZIP = b"PK\x03\x04"
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_WORD_TEXT = "word/document.xml"
+
+
+class Pages(NamedTuple):
+    number: int
+    is_exact: bool = False
+
+
+def count_pages(data: bytes) -> Pages:
+    """Count a PDF's pages, and estimate those of any other file. This is slow work."""
+    number, is_exact = 0, False
+    with suppress(Exception):  # whatever a damaged or encrypted file makes its reader raise
+        if data.startswith(_ZIP):
+            number = _office_pages(data)
+        elif b"%PDF-" in data[:1024]:
+            number, is_exact = _pdf_pages(data), True
+        elif not data.startswith(_OLD_OFFICE):
+            number = 1  # an image
+    if not number:
+        number, is_exact = math.ceil(len(data) / _FILE_BYTES_PER_PAGE), False
+    return Pages(min(number, _MAX_PAGES), is_exact)
+
+
+def _pdf_pages(data: bytes) -> int:
+    with importing:
+        from pypdf import PdfReader
+
+    return len(PdfReader(io.BytesIO(data)).pages)
+
+
+def _office_pages(data: bytes) -> int:
+    """Count slides, or measure the text: a Word file has no pages until it is laid out."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        if _WORD_TEXT not in names:
+            return sum(name.startswith("ppt/slides/slide") for name in names)
+        with archive.open(_WORD_TEXT) as file:
+            text = re.sub(rb"<[^<>]*>", b"", file.read(_MAX_XML_BYTES))
+    return math.ceil(len(text) / _TEXT_BYTES_PER_PAGE)
