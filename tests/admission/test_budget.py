@@ -1,6 +1,7 @@
 """A spend limit holds for a batch, and ends with its block."""
 
 import asyncio
+import gc
 import logging
 import random
 import warnings
@@ -11,10 +12,16 @@ from fractions import Fraction
 
 import httpx
 import pytest
+from langchain_core.output_parsers import StrOutputParser
 
-from langchain_deepseek_messages.errors import ServerError, SettingsWarning, SpendLimitError
+from langchain_deepseek_messages.errors import (
+    RequestTimeoutError,
+    ServerError,
+    SettingsWarning,
+    SpendLimitError,
+)
 from langchain_deepseek_messages.spend import OffPeakLimiter, track_spend
-from langchain_deepseek_messages.testing import Emulator, Reply, Stall
+from langchain_deepseek_messages.testing import Emulator, Reply, Stall, Status
 from tests.admission.service import Service, failures, texts
 from tests.support import delta, mocked, opening, sse, start, streamed
 
@@ -63,7 +70,8 @@ async def test_replies_of_varied_lengths_keep_to_the_limit_too(lengths, clock):
 async def test_calls_that_wait_for_money_fail_by_their_own_attempts_in_an_outage(clock):
     service = Service(fault=lambda now: httpx.Response(503) if now < 10 else None)
     with track_spend(limit=0.02):
-        results = await service.model().abatch(texts(50), return_exceptions=True)
+        calls = map(service.model().ainvoke, texts(50))
+        results = await asyncio.gather(*calls, return_exceptions=True)
     assert {type(failure) for failure in failures(results)} == {ServerError}
     assert len(service.arrivals) - 50 in range(2 * len(failures(results)), 20)
 
@@ -178,6 +186,61 @@ async def test_a_cancelled_invoke_is_billed_for_what_arrived(clock):
     with track_spend() as spend, pytest.raises(TimeoutError):
         await asyncio.wait_for(model.ainvoke("Go"), 1)
     assert spend.by_model["deepseek-flash"].output_tokens == model.get_num_tokens(TEXT * 100)
+
+
+@pytest.mark.parametrize("reply_mode", ["stream", "whole"])
+@pytest.mark.parametrize(("timeout", "patience"), [(300, 1), (1, 300)], ids=["cancel", "time-out"])
+async def test_a_request_that_is_stopped_before_anything_arrives_is_billed_for_its_input(
+    reply_mode, timeout, patience, clock
+):
+    emulator = Emulator([Stall("Late", seconds=60)])
+    model = emulator.chat_model(reply_mode=reply_mode, timeout=timeout, max_retries=0)
+    with track_spend() as spend, pytest.raises((TimeoutError, RequestTimeoutError)):
+        await asyncio.wait_for(model.ainvoke(TEXT * 100), patience)
+    used = spend.by_model["deepseek-flash"]
+    assert used.input_tokens == model.get_num_tokens_from_messages([TEXT * 100])
+    assert (used.output_tokens, used.cost > 0) == (0, True)
+
+
+async def test_a_call_that_is_answered_with_an_error_is_free(clock):
+    emulator = Emulator([Status(400), Status(504)])
+    model = emulator.chat_model(max_retries=0)
+    with track_spend() as spend:
+        await model.abatch(texts(2), return_exceptions=True)
+    assert (spend.total, spend.by_model["deepseek-flash"].requests) == (0, 2)
+
+
+@pytest.mark.parametrize("tool", ["deepseek_web_search", "web_search_20250305"])
+async def test_web_results_do_not_carry_a_batch_past_its_limit(tool, clock):
+    searched = Stall(Reply("Hi", usage={"input_tokens": 76_000}), seconds=1)
+    model = Emulator(lambda request: searched).chat_model(max_tokens=1000)
+    model = model.bind_tools([{"type": tool, "name": "web_search"}])
+    with track_spend(limit=0.5) as spend:
+        results = await model.abatch(texts(100), return_exceptions=True)
+    assert 0.5 <= spend.total < 0.5 + results[0].response_metadata["cost"]["total"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model.with_fallbacks([model]),
+        lambda model: (model | StrOutputParser()).with_fallbacks([model]),
+        lambda model: model.with_fallbacks([model]) | StrOutputParser(),
+    ],
+    ids=["model", "chain", "in a chain"],
+)
+async def test_a_stream_that_is_closed_behind_a_fallback_frees_its_money_and_slot(wrap, clock):
+    model = Service(seconds=0).model(max_concurrent_requests=1)
+    gc.disable()
+    try:
+        with track_spend(limit=0.01):
+            async with aclosing(wrap(model).astream("Left")) as stream:
+                await anext(stream)
+            await asyncio.sleep(0.01)
+            reply = await model.ainvoke("Next")
+    finally:
+        gc.enable()
+    assert reply.response_metadata["seconds"]["queued"] < 0.01
 
 
 @pytest.mark.parametrize("closes", [True, False])

@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableLambda
 
 from langchain_deepseek_messages import ChatDeepSeekMessages, DeepSeekError
 from langchain_deepseek_messages.spend import track_spend
-from tests.admission.simulation.plan import PRICES
+from tests.admission.simulation.plan import PRICES, WHOLE_STYLES
 from tests.clock import Pool
 
 _DOCUMENT = "All is well. " * 400
@@ -32,6 +32,7 @@ class Callers(ExitStack):
         self._model = ChatDeepSeekMessages(
             timeout=plan.timeout,
             max_retries=plan.max_retries,
+            outage_timeout=plan.outage_timeout,
             models={"deepseek-flash": {"prices": PRICES}},
             http_client=httpx.Client(transport=server),
             http_async_client=httpx.AsyncClient(transport=server),
@@ -45,7 +46,7 @@ class Callers(ExitStack):
         context = self._context(job.tenant.budget).copy()
         if job.style == "pooled stream":
             await self._serve_from_pool(job, context)
-        elif job.style in ("invoke", "stream"):
+        elif job.style in ("invoke", "batch", "stream"):
             await self._pool.run(context.run, self._call, job)
         else:
             task = asyncio.create_task(self._acall(job), context=context)
@@ -76,10 +77,15 @@ class Callers(ExitStack):
     def _prompt(self, job):
         return f"{_DOCUMENT * job.tenant.warm_prefix}Call {self._server.calls.index(job)}."
 
+    def _ask(self, job):
+        """A job in a batch is its only input, so that it starts and ends by itself."""
+        prompt = self._prompt(job)
+        return getattr(self._runnable(job), job.style)([prompt] if "batch" in job.style else prompt)
+
     def _call(self, job):
         with self._recorded(job):
-            if job.style == "invoke":
-                job.outcome = _outcome(self._runnable(job).invoke(self._prompt(job)))
+            if job.style in WHOLE_STYLES:
+                job.outcome = _outcome(self._ask(job))
                 return
             for _ in self._runnable(job).stream(self._prompt(job)):
                 with self._unread(job):
@@ -89,8 +95,8 @@ class Callers(ExitStack):
 
     async def _acall(self, job):
         with self._recorded(job):
-            if job.style == "ainvoke":
-                job.outcome = _outcome(await self._runnable(job).ainvoke(self._prompt(job)))
+            if job.style in WHOLE_STYLES:
+                job.outcome = _outcome(await self._ask(job))
                 return
             async with aclosing(self._runnable(job).astream(self._prompt(job))) as stream:
                 async for _ in stream:
@@ -140,5 +146,6 @@ class Callers(ExitStack):
         job.unread_since = None
 
 
-def _outcome(reply):
+def _outcome(result):
+    reply = result[0] if isinstance(result, list) else result
     return {"Hello": "answered", "Fell back": "fell back"}[reply.text]

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 PRICES = {"input": 0.30, "cache_read": 0.006, "output": 1.20}  # Flash's, for a million tokens
 DEFAULT_MAX_TOKENS = 65_536
-ASYNC_STYLES = ("ainvoke", "astream", "chain")
-THREAD_STYLES = ("invoke", "stream", "pooled stream")
+ASYNC_STYLES = ("ainvoke", "abatch", "astream", "chain")
+THREAD_STYLES = ("invoke", "batch", "stream", "pooled stream")
+WHOLE_STYLES = ("invoke", "batch", "ainvoke", "abatch")
+OVERLOADED = 529  # stands for an `overloaded_error` under HTTP 200
 
 
 @dataclass(eq=False)
@@ -91,6 +93,7 @@ class Plan:
     jobs: list[Job]
     timeout: float = 300
     max_retries: int = 2
+    outage_timeout: float | None = None
     server_limit: int | None = None
     outage: Outage | None = None
     threads: int = 0
@@ -111,6 +114,7 @@ def draw(seed):
         plan.server_limit = dice.choice([None, None, 2, 8])
     if dice.random() < 0.4:
         plan.outage = _draw_outage(dice)
+    plan.outage_timeout = dice.choice([None, None, None, 0, 20, 100])
     plan.threads = dice.choice([0, 3, 40])
     shared = dice.choice([None, Budget(0.3), Budget(5)])
     tenants = [_draw_tenant(dice, shared) for _ in range(dice.randint(1, 3))]
@@ -126,8 +130,9 @@ def draw(seed):
 def _draw_outage(dice):
     begins_at = dice.choice([0, 3, 15])
     ends_at = begins_at + dice.choice([5, 50, 200])
-    status = dice.choice([503, 504, None])
-    return Outage(begins_at, ends_at, status, dice.choice([None, 2, 45]) if status else None)
+    status = dice.choice([503, 504, OVERLOADED, None])
+    retry_after = dice.choice([None, 2, 45]) if status in (503, 504) else None
+    return Outage(begins_at, ends_at, status, retry_after)
 
 
 def _draw_tenant(dice, shared):
@@ -150,11 +155,11 @@ def _draw_job(dice, tenant, plan, spread, nesting):
         seconds=dice.choice([0.5, 3, 20]),
         output_tokens=dice.choice([5, 2000, tenant.max_tokens or 30_000]),
         fault=dice.choice([*[None] * 8, "500", "cut"]),
-        has_fallback="invoke" in style and dice.random() < 0.5,
+        has_fallback=style in WHOLE_STYLES and dice.random() < 0.5,
     )
     if style in ASYNC_STYLES and dice.random() < 0.1:
         job.cancel_after = dice.uniform(0, 20)
-    if "invoke" not in style:
+    if style not in WHOLE_STYLES:
         job.reader_pause = dice.choice([0, 0, 0.3])
         if style != "pooled stream" and dice.random() < nesting:
             job.nested = Job(tenant, style="invoke" if style == "stream" else "ainvoke")

@@ -151,12 +151,30 @@ class Simulation:
         if is_sound or (isinstance(job.outcome, SpendLimitError) and not is_spent):
             self._breach("sound call lost", job, repr(job.outcome))
         failures = [attempt for attempt in job.attempts if attempt.status != 429]
-        if failures and (job.tenant.cap or self.plan.server_limit):
-            first = min((a.closed_at for a in failures if a.status != 200), default=0)
-            hold_ends_at = first + HOLD_SECONDS_PER_RETRY * self.plan.max_retries
+        if outages := _outages(job):
+            hold_ends_at = outages[0].closed_at + self._longest_hold(job)
             failures = [attempt for attempt in failures if attempt.sent_at > hold_ends_at - 0.04]
+            is_early = job.ended_at < self._held_until(job)
+            if is_early and outages[-1] is job.attempts[-1] and not is_spent:
+                self._breach("gave up on an outage early", job, repr(job.outcome))
         if len(failures) > self.plan.max_retries + 1:
             self._breach("reached its fallback late", job, f"after {len(job.attempts)} attempts")
+
+    def _longest_hold(self, job):
+        if self.plan.outage_timeout is not None:
+            return self.plan.outage_timeout
+        may_hold = "batch" in job.style or job.tenant.cap or self.plan.server_limit
+        return HOLD_SECONDS_PER_RETRY * self.plan.max_retries if may_hold else 0
+
+    def _held_until(self, job):
+        """Return the time before which no outage may end this call."""
+        if self.plan.outage_timeout is not None:
+            return _outages(job)[0].closed_at + self.plan.outage_timeout
+        if "batch" not in job.style:
+            return 0
+        queue = [other for other in self.plan.calls if _same_queue(other, job)]
+        first = min(attempt.closed_at for other in queue for attempt in _outages(other))
+        return first + self._longest_hold(job)
 
     async def _check_nothing_is_held(self, callers):
         """A call that fits in no budget goes only if nothing is reserved."""
@@ -169,6 +187,10 @@ class Simulation:
             waited = (job.attempts[0].sent_at if job.attempts else job.ended_at) - job.began_at
             if waited > 0.01:
                 self._breach("lone call waited", job, f"for {waited:.1f} s")
+
+
+def _outages(job):
+    return [attempt for attempt in job.attempts if attempt.status not in (200, 429)]
 
 
 def _same_queue(one, other):

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 import httpx
 
-from tests.admission.simulation.plan import Job, cost
+from langchain_deepseek_messages import ChatDeepSeekMessages
+from tests.admission.simulation.plan import OVERLOADED, Job, cost
 from tests.support import closing, delta, end, opening, sse, start
 
 LATENCY = 0.05
 _TOO_MANY = "Your current concurrency is 9, which exceeds your concurrency limit of %d based on"
 _STREAM = {"content-type": "text/event-stream"}
+_OVERLOAD = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+_estimate = ChatDeepSeekMessages(base_url="http://127.0.0.1").get_num_tokens_from_messages
 
 
 @dataclass(eq=False)
@@ -23,7 +26,7 @@ class Attempt:
     status: int | None = 200
     closed_at: float | None = None
     cost: float = 0.0
-    """What the client has been told that it costs."""
+    """What the client has been told that it costs or, until then, should assume."""
 
 
 class Server(httpx.BaseTransport, httpx.AsyncBaseTransport):
@@ -50,6 +53,9 @@ class Server(httpx.BaseTransport, httpx.AsyncBaseTransport):
         try:
             if attempt.status != 200:
                 await asyncio.sleep(LATENCY)
+        except asyncio.CancelledError:
+            attempt.cost = _cost_of_input(request)
+            raise
         finally:
             self._finish(attempt, response)
         return response
@@ -71,11 +77,16 @@ class Server(httpx.BaseTransport, httpx.AsyncBaseTransport):
         job = self.calls[int(re.search(rb"Call (\d+)\.", request.content)[1])]
         self._on_request(job)
         attempt = Attempt(job, self.now())
-        response = self._refusal(job)
+        response, is_stream = self._refusal(job), json.loads(request.content)["stream"]
+        headers = _STREAM if is_stream else {}
         if response is False:
-            body = _Body(self, attempt, is_stream=json.loads(request.content)["stream"])
-            response = httpx.Response(200, headers=_STREAM if body.is_stream else {}, stream=body)
+            attempt.cost = _cost_of_input(request)
+            body = _Body(self, attempt, is_stream=is_stream)
+            response = httpx.Response(200, headers=headers, stream=body)
         attempt.status = response and response.status_code
+        if attempt.status == OVERLOADED:
+            content = sse([start(), _OVERLOAD]) if is_stream else json.dumps(_OVERLOAD)
+            response = httpx.Response(200, headers=headers, content=content)
         job.attempts.append(attempt)
         self.open.add(attempt)
         return attempt, response
@@ -95,6 +106,11 @@ class Server(httpx.BaseTransport, httpx.AsyncBaseTransport):
         job = attempt.job
         is_unfinished = job.fault == "stall" or self.now() < attempt.sent_at + job.seconds
         return attempt.status == 200 and job.tenant.key == key and is_unfinished
+
+
+def _cost_of_input(request):
+    prompt = json.loads(request.content)["messages"][0]["content"][0]["text"]
+    return cost(_estimate([prompt]), 0)
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
