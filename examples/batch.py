@@ -13,7 +13,6 @@ from backend import chat_model
 from pydantic import BaseModel
 from tqdm import tqdm
 
-from langchain_deepseek_messages import DeepSeekError
 from langchain_deepseek_messages.errors import AuthenticationError, QuotaError, SpendLimitError
 from langchain_deepseek_messages.spend import OffPeakLimiter, track_spend
 from langchain_deepseek_messages.testing import Call, Reply, Stall
@@ -22,7 +21,7 @@ from langchain_deepseek_messages.testing import Call, Reply, Stall
 INSTRUCTIONS = "".join(f"Rule {n}: copy each figure as the invoice has it.\n" for n in range(200))
 PEAK_PRICES = {"input": 0.30, "cache_read": 0.006, "output": 1.20}  # USD a million tokens, on Flash
 OUTPUT_TOKENS = 60  # a guess, for the estimate
-WORKERS = 500
+AT_ONCE = 500  # calls start as others end, so that --off-peak can stop them at the peak
 ENDS_THE_JOB = (AuthenticationError, QuotaError, SpendLimitError)
 
 
@@ -58,24 +57,18 @@ def print_estimate(model, documents):
 async def extract_all(model, documents, output):
     """Write each result as it comes, and return the errors by document."""
     extract = model.with_structured_output(Invoice)
-    waiting, failures = list(reversed(documents)), {}
-
-    async def work():
-        while waiting:
-            name = waiting.pop()
-            try:
-                invoice = await extract.ainvoke([("system", INSTRUCTIONS), documents[name]])
-                output.write(json.dumps({"id": name, **invoice.model_dump()}) + "\n")
-            except DeepSeekError as error:
-                failures[name] = error
-                if isinstance(error, ENDS_THE_JOB):
-                    waiting.clear()  # the calls in flight are paid for, so they may finish
-                elif error.is_retryable:
-                    await asyncio.sleep(60)  # or a longer outage would use up the whole list
-            progress.update()
-
+    names, failures = list(documents), {}
+    inputs = [[("system", INSTRUCTIONS), documents[name]] for name in names]
+    results = extract.abatch_as_completed(
+        inputs, {"max_concurrency": AT_ONCE}, return_exceptions=True
+    )
     with tqdm(total=len(documents), unit="document") as progress:
-        await asyncio.gather(*(work() for _ in range(WORKERS)))
+        async for index, result in results:
+            if isinstance(result, Exception):
+                failures[names[index]] = result
+            else:
+                output.write(json.dumps({"id": names[index], **result.model_dump()}) + "\n")
+            progress.update()
     return failures
 
 
@@ -96,8 +89,7 @@ def main(options):
         warm_prefix=True,
         reply_mode="whole",
         max_tokens=1000,  # each call reserves this much of the budget while it runs
-        max_retries=10,  # the queue waits out 30 s of an outage for each
-        max_concurrent_requests=50,  # fewer than the workers, so that there is a queue
+        outage_timeout=3600,  # nobody is waiting, so wait longer than the default minute
         rate_limiter=OffPeakLimiter() if options.off_peak else None,
     )
     invoices = {

@@ -46,6 +46,10 @@ def test_it_lists_failures_and_tries_them_on_the_next_run(run):
     assert "1 extracted, 29 done before, 0 left" in run()
 
 
+def test_it_waits_out_a_long_outage(run, clock):
+    assert "30 extracted" in run(fault=lambda request: clock.elapsed < 1200 and Status(503))
+
+
 def test_it_stops_at_the_budget_and_at_an_empty_balance(run):
     assert "Stopped early: " in run("--budget", "0.001")
     assert 0 < len(OUTPUT.read_text().splitlines()) < 29

@@ -61,7 +61,7 @@ async def test_one_request_that_always_fails_does_not_hold_the_rest(clock):
     service = Service()
     service.fault = lambda now: httpx.Response(500) if service.prompts[-1] == "7" else None
     model = service.model(max_concurrent_requests=5)
-    results = await model.abatch(texts(100), return_exceptions=True)
+    results = await asyncio.gather(*map(model.ainvoke, texts(100)), return_exceptions=True)
     assert failures(results) == [results[7]]
     assert clock.elapsed < 25 + 8 + 2
 

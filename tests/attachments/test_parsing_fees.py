@@ -53,7 +53,8 @@ def about(*documents):
 
 
 def reading(input_tokens=100):
-    return Emulator(lambda request: Stall(Reply("Hi", usage={"input_tokens": input_tokens}), 1))
+    reply = Reply("Hi", usage={"input_tokens": input_tokens})
+    return Emulator(lambda request: Stall(reply, seconds=1))
 
 
 @pytest.fixture
