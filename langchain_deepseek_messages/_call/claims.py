@@ -50,7 +50,7 @@ def request_claims(call: Call, request: Request) -> Flow[dict[Budget, Claim]]:
     return call.bill.claims(size.pages, input_tokens, request.max_tokens)
 
 
-def resolve_without_sending(call: Call, request: Request) -> Flow[dict[Attachment, Json]]:
+def resolve_without_sending(call: Call, request: Request) -> Flow[dict[Attachment, list[Json]]]:
     """Upload the attachments of a request that will not be sent, and pay for their pages."""
     pages = (yield from _measure(call, request)).pages
     uploads = resolve_attachments(call, request)

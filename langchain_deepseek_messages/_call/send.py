@@ -104,7 +104,8 @@ class _Exchange:
         finally:
             self._record(reply or self._new_reply(), failure, began_at, sent_at)
             failure = None  # whose traceback refers to this frame
-        self._warming.note_answer(reply.usage, was_concurrent=len(self._admission.slots.holders) > 1)
+        was_concurrent = len(self._admission.slots.holders) > 1
+        self._warming.note_answer(reply.usage, was_concurrent=was_concurrent)
         return reply
 
     def _new_reply(self) -> ModelReply:

@@ -189,12 +189,12 @@ async def test_a_cancelled_invoke_is_billed_for_what_arrived(clock):
 
 
 @pytest.mark.parametrize("reply_mode", ["stream", "whole"])
-@pytest.mark.parametrize(("timeout", "patience"), [(300, 1), (1, 300)], ids=["cancel", "time-out"])
+@pytest.mark.parametrize(("seconds", "patience"), [(300, 1), (1, 300)], ids=["cancel", "time-out"])
 async def test_a_request_that_is_stopped_before_anything_arrives_is_billed_for_its_input(
-    reply_mode, timeout, patience, clock
+    reply_mode, seconds, patience, clock
 ):
     emulator = Emulator([Stall("Late", seconds=60)])
-    model = emulator.chat_model(reply_mode=reply_mode, timeout=timeout, max_retries=0)
+    model = emulator.chat_model(reply_mode=reply_mode, timeout=seconds, max_retries=0)
     with track_spend() as spend, pytest.raises((TimeoutError, RequestTimeoutError)):
         await asyncio.wait_for(model.ainvoke(TEXT * 100), patience)
     used = spend.by_model["deepseek-flash"]
