@@ -1,8 +1,5 @@
 """Finds the most that a request can use, which is what it reserves of a budget."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from .._admission.budget import Budget, Claim
 from .._flow.steps import Flow, Invoke
 from .._request.media import Attachment
@@ -21,47 +18,44 @@ _MOST_TOKENS_ON_A_PAGE = 5000
 _LARGEST_CONTEXT = 2**20  # for a model that declares none
 
 
-class _Size(NamedTuple):
-    """The size of a request's documents."""
-
-    pages: int
-    is_known: bool
-    """Whether all their text is on those pages, and the pages were counted exactly."""
-
-
 def documents(request: Request) -> list[Attachment]:
     return [item for item in request.conversation.attachments if item.kind == "document"]
 
 
 def request_claims(call: Call, request: Request) -> Flow[dict[Budget, Claim]]:
-    """Return what a request asks of each budget.
-
-    Only the service knows how much text a web tool or a file will add. Where pages do not bound
-    that, the context window does.
-    """
-    config, conversation = call.config, request.conversation
-    size = yield from _measure(call, request)
-    input_tokens: float = config.model.context_window or _LARGEST_CONTEXT
-    if size.is_known and not any(map(is_server_tool, conversation.tools)):
-        fields = body_fields(request, config, call.warnings, call.user_id)
-        images = [item for item in conversation.attachments if item.kind == "image"]
-        in_text = estimate_fields(fields, images, config) * _INPUT_MARGIN
-        input_tokens = min(input_tokens, in_text + size.pages * _MOST_TOKENS_ON_A_PAGE)
-    return call.bill.claims(size.pages, input_tokens, request.max_tokens)
+    """Return what a request asks of each budget."""
+    if not request.conversation.attachments:
+        return _claims(call, request)
+    claims: dict[Budget, Claim] = yield from Invoke(_claims, call, request)  # it opens them
+    return claims
 
 
 def resolve_without_sending(call: Call, request: Request) -> Flow[dict[Attachment, list[Json]]]:
     """Upload the attachments of a request that will not be sent, and pay for their pages."""
-    pages = (yield from _measure(call, request)).pages
+    pages = (yield from Invoke(_count_pages, call, request)).number if documents(request) else 0
     uploads = resolve_attachments(call, request)
     return (yield from call.bill.prepay(call.api, pages, uploads) if pages else uploads)
 
 
-def _measure(call: Call, request: Request) -> Flow[_Size]:
-    if not (items := documents(request)):
-        return _Size(0, is_known=True)
-    counts: Sequence[Pages] = yield from Invoke(lambda: [_pages_of(item, call) for item in items])
-    return _Size(sum(each.number for each in counts), all(each.is_exact for each in counts))
+def _claims(call: Call, request: Request) -> dict[Budget, Claim]:
+    """Only the service knows how much text a web tool or a file will add.
+
+    Where no count of pages bounds that, the context window does.
+    """
+    config, conversation = call.config, request.conversation
+    pages = _count_pages(call, request)
+    input_tokens: float = config.model.context_window or _LARGEST_CONTEXT
+    if pages.is_exact and not any(map(is_server_tool, conversation.tools)):
+        fields = body_fields(request, config, call.warnings, call.user_id)
+        images = [item for item in conversation.attachments if item.kind == "image"]
+        estimate = estimate_fields(fields, images, config) * _INPUT_MARGIN
+        input_tokens = min(input_tokens, estimate + pages.number * _MOST_TOKENS_ON_A_PAGE)
+    return call.bill.claims(pages.number, input_tokens, request.max_tokens)
+
+
+def _count_pages(call: Call, request: Request) -> Pages:
+    counts = [_pages_of(document, call) for document in documents(request)]
+    return Pages(sum(each.number for each in counts), all(each.is_exact for each in counts))
 
 
 def _pages_of(document: Attachment, call: Call) -> Pages:

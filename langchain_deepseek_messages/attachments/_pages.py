@@ -21,6 +21,7 @@ _WORD_TEXT = "word/document.xml"
 class Pages(NamedTuple):
     number: int
     is_exact: bool = False
+    """Whether these pages were counted, and hold all of the text."""
 
 
 def count_pages(data: bytes) -> Pages:
