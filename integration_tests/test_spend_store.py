@@ -1,8 +1,8 @@
 """Budgets in a database. PostgreSQL joins in under `make test-postgres`."""
 
 import asyncio
-import json
 import multiprocessing
+import re
 import sqlite3
 import subprocess
 import sys
@@ -16,6 +16,7 @@ import pytest
 import sqlalchemy
 from langchain_core.messages import HumanMessage
 
+from integration_tests.spend_support import REPLY, STORE, Switch, service, start_workers
 from integration_tests.support import aeventually, eventually
 from langchain_deepseek_messages.errors import (
     InvalidRequestError,
@@ -24,89 +25,16 @@ from langchain_deepseek_messages.errors import (
     SpendStoreError,
 )
 from langchain_deepseek_messages.spend import SpendStore, track_spend
-from langchain_deepseek_messages.testing import Emulator, Reply, Stall
+from langchain_deepseek_messages.testing import Emulator, Stall
 from tests.support import image_block, picture
 
-SHARED = "langchain_deepseek_messages._admission.store.shared_budget"
-# Output alone has a price, so that a reply of 1,000 tokens costs a cent at any hour.
-CENT_A_REPLY = {
-    "max_tokens": 1000,
-    "models": {"deepseek-flash": {"prices": {"input": 0, "cache_read": 0, "output": 10}}},
-}
-REPLY = Reply("One two three.", usage={"output_tokens": 1000})
-
-WORKER = """
-import asyncio, json, sys
-from langchain_deepseek_messages import ChatDeepSeekMessages
-from langchain_deepseek_messages.errors import SpendLimitError
-from langchain_deepseek_messages.spend import SpendStore, track_spend
-
-url, settings, limit, calls = json.loads(sys.argv[1])
-model, store = ChatDeepSeekMessages(**settings), SpendStore(url)
-
-async def web_request():
-    with track_spend(limit, store=store, name="acme"):
-        try:
-            await model.ainvoke("Go")
-        except SpendLimitError as error:
-            assert error.code == "SPEND_LIMIT", error
-
-async def main():
-    await asyncio.gather(*(web_request() for _ in range(calls)))
-
-print("Ready", flush=True)
-sys.stdin.readline()
-asyncio.run(main())
-"""
+SHARED = f"{STORE}.shared_budget"
+DEAR = {"models": {"deepseek-flash": {"prices": {"input": 0, "cache_read": 0, "output": 100}}}}
 
 
 @pytest.fixture
 def store(database_url):
     return SpendStore(database_url)
-
-
-def service(line=REPLY, **settings):
-    emulator = Emulator(line if callable(line) else lambda request: line)
-    return emulator, emulator.chat_model(**CENT_A_REPLY | settings)
-
-
-def start_workers(count, url, served, limit, calls):
-    """Start processes, and let them all go at the same moment."""
-    settings = {"base_url": served.server.base_url, "api_key": "key", **CENT_A_REPLY}
-    command = [sys.executable, "-c", WORKER, json.dumps([url, settings, limit, calls])]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    workers = [subprocess.Popen(command, **pipes) for _ in range(count)]
-    for worker in workers:
-        with worker.stdout:
-            worker.stdout.readline()
-    for worker in workers:
-        worker.stdin.close()
-    return workers
-
-
-class Switch:
-    """An engine whose database can be turned off, at a statement or just after a commit."""
-
-    def __init__(self, url):
-        self.is_down = False
-        self.loses_commit_reply = False
-        self.statements = []
-        self.engine = sqlalchemy.create_engine(url)
-        sqlalchemy.event.listen(self.engine, "before_cursor_execute", self._execute)
-        commit = self.engine.dialect.do_commit
-
-        def commit_and_fail(connection):
-            commit(connection)
-            if self.loses_commit_reply:
-                self.loses_commit_reply = False
-                raise self.engine.dialect.dbapi.OperationalError("the connection was lost")
-
-        self.engine.dialect.do_commit = commit_and_fail
-
-    def _execute(self, *arguments):
-        self.statements.append(threading.current_thread())
-        if self.is_down:
-            raise sqlalchemy.exc.OperationalError("", None, OSError("the server is down"))
 
 
 @pytest.fixture
@@ -135,7 +63,20 @@ def test_blocks_with_one_name_share_a_limit_and_keep_their_own_totals(store, inv
 
 def test_four_workers_make_the_tables_together_and_end_within_one_call(database_url, serve):
     served = serve(lambda request: Stall(REPLY, seconds=0.05, keep_alive=False))
-    workers = start_workers(4, database_url, served, limit=0.605, calls=50)
+    workers = start_workers([None] * 4, database_url, served, limit=0.605, calls=50)
+    assert [worker.wait(120) for worker in workers] == [0] * 4
+    assert len(served.emulator.requests) == 61
+    assert SpendStore(database_url).total("acme") == pytest.approx(0.61)
+
+
+def test_workers_of_release_0_1_share_a_budget_with_these(database_url, serve, tmp_path):
+    command = ["git", "archive", "a73aa5d", "langchain_deepseek_messages"]
+    archive = subprocess.run(command, capture_output=True, cwd=Path(__file__).parents[1])
+    if archive.returncode:
+        pytest.skip("This copy lacks the project's history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
+    served = serve(lambda request: Stall(REPLY, seconds=0.05, keep_alive=False))
+    workers = start_workers([tmp_path, None] * 2, database_url, served, limit=0.605, calls=20)
     assert [worker.wait(120) for worker in workers] == [0] * 4
     assert len(served.emulator.requests) == 61
     assert SpendStore(database_url).total("acme") == pytest.approx(0.61)
@@ -143,7 +84,7 @@ def test_four_workers_make_the_tables_together_and_end_within_one_call(database_
 
 def test_a_killed_workers_reservation_expires(database_url, store, serve, monkeypatch):
     served = serve([Stall(REPLY, seconds=600)])
-    (worker,) = start_workers(1, database_url, served, limit=0.015, calls=1)
+    (worker,) = start_workers([None], database_url, served, limit=0.015, calls=1)
     assert eventually(lambda: served.emulator.requests)
     worker.kill()
     worker.wait()
@@ -213,7 +154,7 @@ def test_while_the_database_is_down_a_call_with_a_limit_sends_nothing(switch, co
 
 
 def test_a_database_that_does_not_answer_counts_as_down(switch, monkeypatch):
-    monkeypatch.setattr("langchain_deepseek_messages._admission.store.pool._ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(f"{STORE}.pool._ANSWER_SECONDS", 0.05)
     answer = threading.Event()
     sqlalchemy.event.listen(
         switch.engine, "before_cursor_execute", lambda *_: answer.wait() and None
@@ -313,6 +254,79 @@ def test_names_nest_and_a_name_inside_itself_counts_once(store):
     assert len(emulator.requests) == 2
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_names_nested_in_opposite_orders_do_not_deadlock(database_url, workers):
+    stores, (_, model) = [SpendStore(database_url) for _ in range(workers)], service(**DEAR)
+
+    async def web_request(store, outer, inner):  # each name has room for one call at a time
+        with track_spend(50, store=store, name=outer), track_spend(40, store=store, name=inner):
+            await model.ainvoke("Go", max_tokens=300_000)
+
+    requests = [web_request(stores[0], "a", "b") for _ in range(3)]
+    requests += [web_request(stores[-1], "b", "a") for _ in range(3)]
+    await asyncio.wait_for(asyncio.gather(*requests), 30)
+    assert [stores[0].total("a"), stores[0].total("b")] == pytest.approx([0.6, 0.6])
+
+
+@pytest.mark.parametrize("outer", [None, "all", "zone"])
+async def test_a_tenants_queue_holds_none_of_the_money_of_an_outer_budget(store, outer):
+    emulator, slow = service(Stall(REPLY, seconds=600))
+
+    async def web_request(model, tenant):
+        with track_spend(0.015, store=store, name=tenant):
+            return await model.ainvoke("Go")
+
+    with track_spend(0.035, store=outer and store, name=outer):
+        queue = [asyncio.create_task(web_request(slow, "busy")) for _ in range(20)]
+        assert await aeventually(lambda: emulator.requests)
+        assert await asyncio.wait_for(web_request(service()[1], "quiet"), 10)
+    assert len(emulator.requests) == 1
+    for call in queue:
+        call.cancel()
+    await asyncio.wait(queue)
+
+
+async def test_many_tenants_share_a_few_threads_and_a_long_queue_is_no_outage(switch, monkeypatch):
+    store, (_, model), threads = SpendStore(switch.engine), service(), []
+    store.total("")
+    monkeypatch.setattr(f"{STORE}.pool._ANSWER_SECONDS", 1.0)
+
+    @sqlalchemy.event.listens_for(switch.engine, "commit")
+    def commit_slowly(connection):  # so that the first 100 transactions take over a second
+        threads.append(sum(each.name == "deepseek-spend" for each in threading.enumerate()))
+        time.sleep(0.015 if switch.engine.name == "sqlite" else 0.12)
+
+    async def web_request(name):
+        with track_spend(5, store=store, name=name):
+            await model.ainvoke("Go")
+
+    await asyncio.gather(*(web_request(str(number)) for number in range(100)))
+    assert max(threads) <= 10  # of which some may be ending
+    assert store.total("0") == store.total("99") == pytest.approx(0.01)
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_threads_that_make_the_first_calls_after_a_fork_are_one_worker(database_url):
+    engine, (_, model) = sqlalchemy.create_engine(database_url), service()
+    store = SpendStore(engine)
+    sqlalchemy.event.listen(engine, "engine_disposed", lambda _: time.sleep(0.05))
+
+    def web_request(_):
+        with track_spend(5, store=store, name="acme"):
+            model.invoke("Go")
+
+    def serve():
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(web_request, range(8)))
+
+    web_request(0)
+    (child := multiprocessing.get_context("fork").Process(target=serve)).start()
+    child.join(60)
+    with engine.connect() as connection:
+        rows = connection.exec_driver_sql("SELECT spent FROM deepseek_spend_workers").scalars()
+        assert sorted(rows) == pytest.approx([0.01, 0.08])
+
+
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_a_forked_worker_keeps_a_row_of_its_own(store):
     _, model = service()
@@ -348,11 +362,38 @@ def test_a_store_needs_a_name_and_a_name_a_store(arguments):
         pass
 
 
-@pytest.mark.parametrize("url", ["spend.db", "nosuch://u:hush@h/d", "sqlite+aiosqlite://", None])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "spend.db",
+        "nosuch://u:hush@h/d",
+        "mysql://u:hush@h/d",
+        "postgresql+asyncpg://u:hush@h/d",
+        "sqlite+aiosqlite://",
+        None,
+    ],
+)
 def test_what_is_no_database_is_refused_without_its_password(url):
     with pytest.raises(InvalidRequestError, match="SpendStore") as caught:
         SpendStore(url)
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+psycopg"])
+def test_a_missing_driver_is_named(scheme, monkeypatch):
+    for driver in ("psycopg", "psycopg2"):
+        monkeypatch.setitem(sys.modules, driver, None)
+    with pytest.raises(ImportError, match=r"cannot load psycopg.*install psycopg\[binary\]"):
+        SpendStore(f"{scheme}://u:hush@127.0.0.1/d")
+
+
+def test_sqlite_needs_no_syntax_of_recent_versions(tmp_path):
+    engine, statements = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/spend.db"), []
+    sqlalchemy.event.listen(engine, "before_cursor_execute", lambda *of: statements.append(of[2]))
+    with track_spend(5, store=SpendStore(engine), name="acme"):
+        service()[1].invoke("Go")
+    assert statements
+    assert not re.search("RETURNING|ON CONFLICT", " ".join(statements))  # from 3.35 and 3.24
 
 
 @pytest.fixture

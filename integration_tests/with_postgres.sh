@@ -18,6 +18,10 @@ fi
 control() { (cd "$folder" && "${owner[@]}" "$pg_ctl" --silent --pgdata data "$@"); }
 trap 'control stop --mode immediate || true; rm -rf "$folder"' EXIT
 
-control initdb -o "--auth=trust --username=test --encoding=UTF8"
-control start --log server.log -o "-c listen_addresses= -k $folder" # a private socket, and no port
-POSTGRES_URL="postgresql://test@/postgres?host=$folder" "$@"
+password=$(python3 -c 'import secrets; print(secrets.token_hex())')
+port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+(umask 022 && echo "$password" >"$folder/password") # only the folder's owner can enter it
+
+control initdb -o "--auth=password --username=test --pwfile=password --encoding=UTF8"
+control start --log server.log -o "-h 127.0.0.1 -p $port -k $folder"
+POSTGRES_URL="postgresql://test:$password@127.0.0.1:$port/postgres" "$@"
