@@ -67,13 +67,17 @@ def urls():
 def measure(database, url):
     engine, statements = sqlalchemy.create_engine(url), []
     sqlalchemy.event.listen(engine, "before_cursor_execute", lambda *_: statements.append(None))
+    transactions = []
+    sqlalchemy.event.listen(engine, "begin", lambda _: transactions.append(None))
     store = SpendStore(engine)
     store.total("")
     for title, work in ("Alone", one_by_one), (f"{CALLS} at once", all_at_once):
         local = seconds_per_call(work)
         statements.clear()
+        transactions.clear()
         added = seconds_per_call(work, store=store, name=uuid.uuid4().hex) - local
-        print(f"| {database} | {title} | {len(statements) / CALLS:.1f} | {added * 1000:.1f} ms |")
+        counts = f"{len(statements) / CALLS:.1f} | {len(statements) / len(transactions):.2f}"
+        print(f"| {database} | {title} | {counts} | {added * 1000:.1f} ms |")
     with track_spend(0.1, store=store, name="waiting"):
         rate = asyncio.run(statements_per_second_of_waiting(statements))
     print(f"{database}: {rate:.1f} statements a second while {CALLS} calls wait")
@@ -82,7 +86,7 @@ def measure(database, url):
 
 def main():
     seconds_per_call(one_by_one)  # so that the first row pays for no import
-    print("| Database | Calls | Statements for each | Time added to each |")
+    print("| Database | Calls | Statements a call | Statements a transaction | Time added to a call |")
     with urls() as found:
         for database, url in found.items():
             measure(database, url)

@@ -54,8 +54,8 @@ class ModelSpend:
 class SpendStore:
     """Keeps named budgets in a SQL database, so that all workers share them.
 
-    Make one for each process, and pass it to `track_spend`. It connects, and makes its tables, when
-    it is first used. It needs the `sql` extra.
+    Make one, and pass it to `track_spend`. It connects, and makes its tables, when it is first
+    used. A forked process may go on using it. It needs the `sql` extra.
 
     Args:
         url_or_engine: A SQLAlchemy URL or blocking `Engine`, for SQLite or PostgreSQL.
