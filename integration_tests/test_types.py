@@ -23,6 +23,8 @@ ChatDeepSeekMessages(stop="END")
 assert_type(model.timeout, float)
 assert_type(model.model_name, str)
 assert_type(model.with_structured_output(City).invoke("Go"), City)
+assert_type(model.with_structured_output(list[City]).invoke("Go"), list[City])
+assert_type(model.with_structured_output(City | None).invoke("Go"), City | None)
 """
 WRONG = """
 from langchain_deepseek_messages import ChatDeepSeekMessages

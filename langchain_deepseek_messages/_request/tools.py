@@ -71,7 +71,9 @@ class Tools(list[Json]):
     """Tools that are already normalized, so that a call need not do it again.
 
     A client tool has its own `name`, an `input_schema`, and perhaps a `description` and
-    `defer_loading`. Only a server tool has a `type`.
+    `defer_loading`. Only a server tool has a `type`. Two more keys are for us, and are not sent:
+    `strict` has a call's arguments validated, and `unicode_patterns` has `\\w` and `\\d` read as
+    pydantic reads them.
     """
 
 
@@ -84,9 +86,15 @@ def normalize_tools(tools: Iterable[Any] | None) -> Tools:
     for position, given in enumerate(tools or ()):
         tool = normalize_tool(given, f"tools[{position}]")
         first = by_name.setdefault(tool["name"], tool)
-        if first is not tool and _untitled(first) != _untitled(tool):
+        if first is not tool and _as_sent(first) != _as_sent(tool):
             raise InvalidRequestError(f"tools has two different tools named {tool['name']!r}.")
+        if "strict" in tool:
+            first["strict"] = tool["strict"]
     return Tools(by_name.values())
+
+
+def _as_sent(tool: Json) -> Any:
+    return _untitled({key: tool[key] for key in tool if key not in ("strict", "unicode_patterns")})
 
 
 def _untitled(value: Any) -> Any:
@@ -103,7 +111,7 @@ def _untitled(value: Any) -> Any:
 def normalize_tool(tool: Any, label: str) -> Json:
     if server_tool := _server_tool(tool):
         return server_tool
-    name, description, schema = define(spell_out_claude_tool(tool), label)
+    name, description, schema, is_from_pydantic = define(spell_out_claude_tool(tool), label)
     if not name or not isinstance(name, str):
         raise InvalidRequestError(f"{label} has no name.")
     if not isinstance(schema, dict) or not describes_object(schema):
@@ -111,16 +119,29 @@ def normalize_tool(tool: Any, label: str) -> Json:
     normalized: Json = {"name": name}
     if description:
         normalized["description"] = str(description)
-    normalized["input_schema"] = repair_schema(schema, name).schema | {"type": "object"}
+    repaired = repair_schema(schema, name)
+    normalized["input_schema"] = repaired.schema | {"type": "object"}
     normalized["input_schema"].setdefault("properties", {})
     if is_deferred(tool):
         normalized["defer_loading"] = True
+    if _has_option(tool, "strict"):
+        normalized["strict"] = True
+    if repaired.has_patterns and (is_from_pydantic or _has_option(tool, "unicode_patterns")):
+        normalized["unicode_patterns"] = True
     return normalized
 
 
 def is_deferred(tool: Any) -> bool:
-    options = tool if isinstance(tool, dict) else getattr(tool, "extras", None)
-    return isinstance(options, dict) and bool(options.get("defer_loading"))
+    return _has_option(tool, "defer_loading")
+
+
+def _has_option(tool: Any, name: str) -> bool:
+    """Look in a definition, in the one that it wraps, or in a LangChain tool's `extras`."""
+    options = tool if isinstance(tool, Mapping) else getattr(tool, "extras", None)
+    if not isinstance(options, Mapping):
+        return False
+    wrapped = options.get("function") or options.get("toolSpec")
+    return bool(options.get(name)) or (wrapped is not None and _has_option(wrapped, name))
 
 
 def _server_tool(tool: Any) -> Json | None:

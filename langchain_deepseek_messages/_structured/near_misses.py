@@ -154,8 +154,8 @@ def _fields(objects: list[Json], name: str) -> list[Any]:
     return declared or [shape.get("additionalProperties") for shape in objects]
 
 
-def other_spellings(root: type | None) -> dict[str, set[str]]:
-    """Map the name of each field of a class, and of those in it, to the keys that can fill it."""
+def other_spellings(root: Any) -> dict[str, set[str]]:
+    """Map the name of each field of the classes in a type to the keys that can fill it."""
     spellings: dict[str, set[str]] = {}
     seen: set[type] = set()
     pending: list[Any] = [root]

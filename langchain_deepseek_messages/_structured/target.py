@@ -1,16 +1,22 @@
 """The tool that stands for a schema, and the way from its arguments to the caller's value."""
 
+import inspect
 import re
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
+from typing_extensions import is_typeddict
 
 from .._request.schemas.definitions import SCHEMA_KEYS, check_size
-from .._request.schemas.references import TABLES, follow_pointer
+from .._request.schemas.references import TABLES, alternatives, follow_pointer
+from .._request.schemas.typed_dicts import adapter_for
+from .._request.schemas.validation import validate_arguments
 from .._request.tools import describes_object, normalize_tool, repair_schema
-from .._support.forking import importing
 from .._wire.json import Json, encode, parse_arguments
 from ..errors import InvalidRequestError
 from .near_misses import Unwrapper, decoded, other_spellings
@@ -23,24 +29,32 @@ _FENCED = re.compile(r"(?is)```(?:json)?(.*)```")
 
 
 class Target:
-    """Wraps a pydantic class, a TypedDict, a JSON Schema or a tool. None means any object."""
+    """Wraps a type, a JSON Schema or a tool. None means any object.
 
-    _may_be_from_class = False  # for a pickle that was made before this attribute existed
+    A type is validated by pydantic, and gives a value of that type. The others give plain JSON.
+    """
 
     def __init__(self, schema: Any) -> None:
-        self._class = schema if isinstance(schema, type) and is_basemodel_subclass(schema) else None
-        self._wrapped = False
-        # `ProviderStrategy` sends a class in this form, and later validates with the class itself.
-        self._may_be_from_class = isinstance(schema, dict) and "json_schema" in schema
+        self._given = schema
+        self._is_wrapped = False
+        self._build: Callable[[Any], Any] | None = None
+        """Makes the caller's type out of JSON."""
+        definition: Any
         if schema is None or schema == {"type": "json_object"}:
-            schema = {"additionalProperties": True}
-        elif self._class and issubclass(self._class, RootModel):
-            schema = self._class.model_json_schema()
-        definition = self._from_dict(schema) if isinstance(schema, dict) else schema
+            definition = self._from_dict({"additionalProperties": True})
+        elif isinstance(schema, Mapping):
+            definition = self._from_dict(dict(schema))
+        elif isinstance(schema, BaseModel) or inspect.isroutine(schema):  # a tool or a function
+            definition = schema
+        else:
+            definition = self._from_type(schema)
         self.tool = normalize_tool(definition, "The schema")
         self.traced = _as_traced(self.tool)
         self.tool.setdefault("description", _DEFAULT_DESCRIPTION)
-        self._unwrapper = Unwrapper(self.tool, other_spellings(self._class))
+        self._unwrapper = Unwrapper(self.tool, other_spellings(schema))
+
+    def __reduce__(self) -> tuple[type["Target"], tuple[Any]]:
+        return Target, (self._given,)
 
     @property
     def name(self) -> str:
@@ -49,18 +63,37 @@ class Target:
     @property
     def identity(self) -> str:
         """Tells apart classes that have one schema, but different validators."""
-        return f"{self._class.__module__}.{self._class.__qualname__}" if self._class else "schema"
+        kind = self._given
+        return f"{kind.__module__}.{kind.__qualname__}" if isinstance(kind, type) else "schema"
 
     def is_slow(self, characters: int) -> bool:
         """Return True if checking an answer of this size would hold up an event loop."""
-        must_import = self._class is None and "jsonschema" not in sys.modules
+        must_import = self._build is None and "jsonschema_rs" not in sys.modules
         return must_import or characters > _LARGE_CHARACTERS
+
+    def _from_type(self, kind: Any) -> Any:
+        is_model = isinstance(kind, type) and is_basemodel_subclass(kind)
+        if is_model and not issubclass(kind, BaseModel):  # pydantic 1
+            self._build = lambda arguments: kind(**arguments)
+            return kind
+        try:
+            adapter = adapter_for(kind)
+            self._build = partial(_built_by, adapter)
+            if is_typeddict(kind) or (is_model and not issubclass(kind, RootModel)):
+                return kind  # described as it would be as a tool
+            schema = adapter.json_schema()
+        except (NameError, PydanticUserError, TypeError) as cause:
+            raise InvalidRequestError(f"The schema cannot be used: {cause}") from cause
+        is_object = all(shape.get("type") == "object" for shape in alternatives(schema, schema))
+        return self._as_tool(schema, is_object=is_object)
 
     def _from_dict(self, schema: Json) -> Json:
         try:
             check_size(schema)
         except ValueError as cause:
             raise InvalidRequestError(f"The schema cannot be used: {cause}.") from None
+        # `ProviderStrategy` sends a class in this form, and later validates with the class itself.
+        may_be_from_class = "json_schema" in schema
         match schema.get("json_schema", schema):
             case {"name": name, "schema": dict(inner)} as named:  # OpenAI's response_format
                 schema = inner | {"title": name, "description": named.get("description")}
@@ -72,11 +105,14 @@ class Target:
                 schema = {k: v for k, v in schema.items() if k != "name"} | {"title": name}
             case {"function": _} | {"toolSpec": _} | {"name": str()}:
                 return schema
+        definition = self._as_tool(schema, is_object=_takes_only_objects(schema))
+        return definition | {"unicode_patterns": may_be_from_class}
+
+    def _as_tool(self, schema: Json, *, is_object: bool) -> Json:
         name = schema.get("title") or _DEFAULT_NAME
         parameters = {k: v for k, v in schema.items() if k not in ("title", "description")}
-        self._wrapped = not _takes_only_objects(parameters)
-        if self._wrapped:
-            parameters = _as_only_property(parameters, str(name))
+        if not is_object:
+            self._is_wrapped, parameters = True, _as_only_property(parameters, str(name))
         return {"name": name, "description": schema.get("description"), "parameters": parameters}
 
     def arguments_in(self, text: str) -> Json | None:
@@ -84,7 +120,7 @@ class Target:
         fenced = _FENCED.fullmatch(text.strip())
         text = fenced[1] if fenced else text
         arguments = parse_arguments(text)
-        if not self._wrapped or (arguments and arguments.keys() == {_WRAPPER_KEY}):
+        if not self._is_wrapped or (arguments and arguments.keys() == {_WRAPPER_KEY}):
             return arguments
         wrapped = parse_arguments(f'{{"{_WRAPPER_KEY}":{text}}}')
         return wrapped if wrapped and len(wrapped) == 1 else None
@@ -103,29 +139,32 @@ class Target:
 
     def preview(self, arguments: Json) -> Any:
         """Return a partial value, or None while there is nothing to show."""
-        try:
-            if self._class is None:
-                return self._unwrap(self._unwrapper.unwrapped(arguments)) or None
+        with suppress(Exception):  # a validator may raise anything at half a value
+            if self._build is None or is_typeddict(self._given):
+                return self._unwrap(self._unwrapper.unwrapped(arguments))
             return self.parse(arguments)[0]
-        except Exception:  # a validator may raise anything at half a value
-            return None
+        items = self._unwrap(arguments)
+        with suppress(Exception):
+            if isinstance(items, list):  # whose last item may not have all its fields yet
+                return self.parse({_WRAPPER_KEY: items[:-1]})[0]
+        return None
 
     def _validated(self, arguments: Json) -> Any:
-        if self._class is None:
-            with importing:
-                from .validation import validate
-
-            schema = self.tool["input_schema"]
-            validate(arguments, schema, may_be_from_class=self._may_be_from_class)
+        if self._build is None:
+            validate_arguments(arguments, self.tool)
             return self._unwrap(arguments)
-        if not issubclass(self._class, BaseModel):
-            return self._class(**arguments)  # pydantic 1
-        if self._wrapped and _WRAPPER_KEY not in arguments:
+        if self._is_wrapped and _WRAPPER_KEY not in arguments:
             raise ValueError(f"The field {_WRAPPER_KEY!r} is missing.")
-        return self._class.model_validate_json(encode(self._unwrap(arguments)))
+        return self._build(self._unwrap(arguments))
 
     def _unwrap(self, arguments: Json) -> Any:
-        return arguments.get(_WRAPPER_KEY) if self._wrapped else arguments
+        return arguments.get(_WRAPPER_KEY) if self._is_wrapped else arguments
+
+
+def _built_by(adapter: TypeAdapter[Any], value: Any) -> Any:
+    built = adapter.validate_json(encode(value))
+    # pydantic would validate the items of an `Iterable` only as they are taken.
+    return list(built) if isinstance(built, Iterator) else built
 
 
 def _takes_only_objects(schema: Json) -> bool:

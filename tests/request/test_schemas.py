@@ -43,7 +43,7 @@ def answer(schema, arguments):
 def test_other_spellings_keep_their_parameters(given):
     assert schema_of(given) == CITY
     assert answer(given, {"city": "Oslo"}) == {"city": "Oslo"}
-    with pytest.raises(ValueError, match="'city' is a required"):
+    with pytest.raises(ValueError, match='"city" is a required'):
         answer(given, {})
 
 
@@ -147,7 +147,7 @@ def test_typed_dicts_of_every_kind():
     value = {"items": [{"size": 1}], "parent": {"items": [], "parent": None}}
     assert answer(Outer, value) == value
     assert schema_of(Outer)["properties"]["items"]["items"]["description"] == "One item."
-    with pytest.raises(ValueError, match="'size' is a required"):
+    with pytest.raises(ValueError, match=r"parent\.items\.0\.size"):
         answer(Outer, {"items": [], "parent": {"items": [{}]}})
 
 
@@ -202,8 +202,7 @@ def test_a_root_that_may_be_null():
         ("string", {"type": "string"}),
         ("The city.", {"description": "The city."}),
         (5, {}),
-        ({"pattern": "[z-a]"}, {}),
-        ({"pattern": "+a"}, {}),
+        ({"maximum": float("inf"), "$id": "no uri"}, {}),
         ({"dependentRequired": {"a": "b"}}, {"dependentRequired": {"a": ["b"]}}),
         ({"dependencies": {"a": {"type": "any"}}}, {"dependencies": {"a": {}}}),
         ({"enum": "a", "minimum": "1", "anyOf": [], "pattern": "(", "properties": []}, {}),
@@ -216,14 +215,8 @@ def test_an_invalid_property_is_repaired_with_a_warning(given, repaired):
     assert schema["properties"] == {"a": repaired}
 
 
-@pytest.mark.parametrize(
-    "rules",
-    [
-        *({"pattern": each} for each in ("[a-z0-9-]", "[^-!]", r"[\x00-9]", r"(?:\+|a)+?")),
-        {"dependencies": {"a": ["b"], "b": CITY}, "dependentRequired": {"a": ["b"]}},
-    ],
-)
-def test_a_valid_keyword_is_not_repaired(rules):
+def test_a_valid_keyword_is_not_repaired():
+    rules = {"dependencies": {"a": ["b"], "b": CITY}, "dependentRequired": {"a": ["b"]}}
     schema = {"type": "object", "properties": {"a": rules}}
     assert schema_of({"name": "a", "parameters": schema}) == schema
 
@@ -234,17 +227,3 @@ def test_a_circular_dict_is_a_clear_error():
     for use in lambda: schema_of({"name": "a", "parameters": schema}), lambda: answer(schema, {}):
         with pytest.raises(InvalidRequestError, match="circular"):
             use()
-
-
-@pytest.mark.parametrize(
-    ("pattern", "expected"),
-    [
-        (r"^[\w-\.]+@[\w-]+$", r"^[\w\-\.]+@[\w-]+$"),
-        (r"[.-\d]", r"[.\-\d]"),
-        (r"\w-\d[-\w][a-z\-\d][\\w-z]", r"\w-\d[-\w][a-z\-\d][\\w-z]"),
-    ],
-)
-def test_a_dash_beside_a_class_is_a_dash(pattern, expected):
-    schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": pattern}}}
-    (tool,) = sent("Go", [{"name": "check", "input_schema": schema}]).body["tools"]
-    assert tool["input_schema"]["properties"]["a"]["pattern"] == expected

@@ -1,6 +1,7 @@
 """Our verdict on an answer, against plain `jsonschema` on the caller's own schema."""
 
 import datetime
+import socket
 
 import jsonschema
 import pytest
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator
 from langchain_deepseek_messages.errors import ReplyWarning, StructuredOutputError, ToolChoiceError
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
 
+FIRST = "#/properties/a/prefixItems/0"
 KEYS = st.sampled_from("abc")
 SCALARS = (
     st.none() | st.booleans() | st.integers(-2, 6) | st.sampled_from([1.0, 2.5, "", "a", "bb"])
@@ -87,6 +89,14 @@ def test_we_agree_with_jsonschema(rules, shared, kind, value, at_root):
         ({"uniqueItems": True}, [1, True, [1], [True]], [{"a": 1}, {"a": 1.0}]),
         ({"if": {"minimum": 5}, "then": {"multipleOf": 5}}, 3, 6),
         ({"type": "integer", "nullable": True}, None, "a"),
+        ({"enum": ["a"], "nullable": True}, None, "b"),
+        ({"allOf": [{"$ref": "#"}], "nullable": True}, {"a": None}, {"a": 1}),
+        (
+            {"nullable": True, "prefixItems": [{"type": "integer"}], "items": {"$ref": FIRST}},
+            [1, 2],
+            [1, None],
+        ),
+        ({"format": "email", "dependencies": {"a": ["b"]}}, "a", {"a": 1}),
         ({"pattern": "^[a-z]+$"}, "abc", "abc\n"),
         ({"pattern": r"^\d\-\d$"}, "1-2", "\u0661-\u0662"),
         ({"pattern": r"^[\p{L}\']+$"}, "d'été", "p{L}"),
@@ -94,7 +104,7 @@ def test_we_agree_with_jsonschema(rules, shared, kind, value, at_root):
         ({"pattern": r"^[\w\-.]+$"}, "a-b.c", "é"),
         ({"propertyNames": {"pattern": r"^\d$"}}, {"1": 1}, {"1\n": 1}),
         ({"pattern": "(?i)^(?P<word>yes)$"}, "YES", "no"),
-        ({"type": "string", "pattern": r"\p{Han}"}, "abc", 1),  # only the service reads it
+        ({"pattern": r"\p{Han}"}, "汉", "abc"),
         ({"type": "string", "oneOf": [{"pattern": r"\p{Han}"}, {"pattern": r"\d"}]}, "1", 1),
         ({"type": "string", "oneOf": [{"pattern": r"\p{Han}"}, {"pattern": r"\pN"}]}, "汉", 1),
         ({"type": "string", "not": {"pattern": r"\p{Han}"}}, "a", 1),
@@ -108,6 +118,31 @@ def test_keywords(rules, good, bad):
     assert ask(schema, {"a": good}) == {"a": good}
     with pytest.raises(StructuredOutputError):
         ask(schema, {"a": bad})
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ([{"b": "x"}], r'\$\.a\[0\]\.b: "x" is not of type "integer"'),
+        (["x" * 5000], r'\$\.a\[0\]: "x{100,200} … x+" is not valid under any'),
+    ],
+)
+def test_the_reason_names_the_fault_in_the_branch_that_was_meant(value, reason):
+    item = {"type": "object", "properties": {"b": {"type": "integer"}}}
+    schema = {"properties": {"a": {"items": {"anyOf": [{"type": "null"}, item]}}}}
+    with pytest.raises(StructuredOutputError, match=reason):
+        ask(schema, {"a": value})
+
+
+def test_a_reference_is_never_fetched(tmp_path):
+    (file := tmp_path / "never.json").write_text("false")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        for uri in f"http://127.0.0.1:{server.getsockname()[1]}/a", file.as_uri():
+            for keyword in "$ref", "$dynamicRef", "$schema":
+                assert ask({"properties": {"a": {keyword: uri}}}, {"a": 1}) == {"a": 1}
+        with pytest.raises(BlockingIOError):
+            server.accept()
 
 
 @pytest.mark.parametrize(

@@ -3,32 +3,20 @@
 A definition is refused if its parameters are in a place where the model would not see them.
 """
 
-import inspect
 from collections.abc import Mapping
-from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    ForwardRef,
-    Literal,
-    NamedTuple,
-    NotRequired,
-    Required,
-    Union,
-    get_args,
-    get_origin,
-)
+from typing import Any, NamedTuple
 
 from langchain_core.tools import BaseTool, Tool, create_schema_from_function
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import BaseModel, Field, create_model
-from typing_extensions import ReadOnly, get_type_hints, is_typeddict
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
 
 from ..._wire.json import Json, wrapped_object
 from .references import TABLES, can_inline, follow_pointer, has_references
 from .repair import ACCEPTS, NAMED_SUBSCHEMAS, ONE_SUBSCHEMA, TYPE_NAMES, as_list
+from .typed_dicts import as_model
 
 MAX_DEPTH = 100  # DeepSeek's parser stops at 128 levels of the whole request
 MAX_NODES = 500_000
@@ -53,6 +41,7 @@ class Definition(NamedTuple):
     name: Any
     description: Any
     schema: Any
+    is_from_pydantic: bool = False
 
 
 def read_definition(tool: Any) -> Definition:
@@ -65,15 +54,15 @@ def read_definition(tool: Any) -> Definition:
     if isinstance(tool, BaseTool):
         return _from_langchain_tool(tool)
     if is_typeddict(tool):
-        return _from_generated(as_model(tool).model_json_schema())
+        return _from_model(as_model(tool))
     if isinstance(tool, type) and is_basemodel_subclass(tool):
-        return _from_generated(_schema_of(tool))
+        return _from_model(tool)
     if not callable(tool):
         raise ValueError("it is not a function, a class, a LangChain tool or a dict")
     model = create_schema_from_function(
         tool.__name__, tool, filter_args=(), parse_docstring=True, include_injected=False
     )
-    return _from_generated(_schema_of(model), tool.__name__, model.__doc__)
+    return _from_model(model, tool.__name__, model.__doc__)
 
 
 def check_size(value: object) -> None:
@@ -128,14 +117,15 @@ def _from_langchain_tool(tool: BaseTool) -> Definition:
     schema = None if isinstance(tool, Tool) and not tool.args_schema else tool.tool_call_schema
     if not schema:  # it takes one string, which LangChain has a name for
         return _from_dict(convert_to_openai_tool(tool))
-    if isinstance(schema, dict):
-        check_size(schema)
-    generated = schema if isinstance(schema, dict) else _schema_of(schema)
-    return _from_generated(generated, tool.name, tool.description)
+    if not isinstance(schema, dict):
+        return _from_model(schema, tool.name, tool.description)
+    check_size(schema)
+    return _from_generated(schema, tool.name, tool.description)
 
 
-def _schema_of(model: Any) -> Json:
-    return dict(model.model_json_schema() if issubclass(model, BaseModel) else model.schema())
+def _from_model(model: Any, name: str = "", description: str | None = None) -> Definition:
+    schema = model.model_json_schema() if issubclass(model, BaseModel) else model.schema()
+    return _from_generated(dict(schema), name, description)._replace(is_from_pydantic=True)
 
 
 def _from_generated(schema: Json, name: str = "", description: str | None = None) -> Definition:
@@ -214,72 +204,3 @@ def _is_parameter(value: object) -> bool:
 
 def _names_type(value: object) -> bool:
     return isinstance(value, str) and value.lower() in TYPE_NAMES.keys() - {"none", "null"}
-
-
-def as_model(typed_dict: Any) -> type[BaseModel]:
-    """Read a TypedDict as a pydantic model.
-
-    LangChain's own conversion forgets `| None` and `total=False`, and fails on `NotRequired`. We
-    validate answers against the schema, so it has to say what the class says.
-    """
-    models: dict[Any, Any] = {}
-    model: type[BaseModel] = _model_of(typed_dict, models)
-    namespace = {_forward_name(known): built for known, built in models.items()}
-    model.model_rebuild(force=True, _types_namespace=namespace)
-    return model
-
-
-def _forward_name(typed_dict: Any) -> str:
-    return f"TypedDict{id(typed_dict)}"
-
-
-def _model_of(typed_dict: Any, models: dict[Any, Any]) -> Any:
-    """Build each class once. One that contains itself is a forward reference until it is done."""
-    if typed_dict not in models:
-        models[typed_dict] = ForwardRef(_forward_name(typed_dict))
-        # A class that is defined in a function cannot find its own name in the module.
-        local_names = {known.__name__: known for known in models}
-        hints = get_type_hints(typed_dict, localns=local_names, include_extras=True)
-        fields: dict[str, Any] = {
-            # An alias, because a key may be "_id" or "copy", which a pydantic field may not.
-            f"field_{number}": _field(name, hint, typed_dict, models)
-            for number, (name, hint) in enumerate(hints.items())
-        }
-        description = inspect.cleandoc(typed_dict.__doc__ or "")
-        models[typed_dict] = create_model(typed_dict.__name__, __doc__=description, **fields)
-    return models[typed_dict]
-
-
-def _field(name: str, hint: Any, owner: Any, models: dict[Any, Any]) -> tuple[Any, Any]:
-    required, notes = name in owner.__required_keys__, list[Any]()
-    while get_origin(hint) in (Annotated, NotRequired, ReadOnly, Required):
-        origin = get_origin(hint)
-        hint, *more = get_args(hint)
-        notes += more
-        required = origin is Required or (required and origin is not NotRequired)
-    options: dict[str, Any] = {} if required else {"default_factory": lambda: None}
-    hint = _with_models(hint, models)
-    match notes:
-        case [str(description)]:
-            options["description"] = description
-        case [default, str(description)]:  # LangChain's convention, with ... for no default
-            options = options if default is ... else {"default": default}
-            options["description"] = description
-            hint = Union[hint, None] if default is None else hint  # noqa: UP007
-        case [_, *_]:
-            hint = Annotated[hint, *notes]
-    return hint, Field(alias=name, **options)
-
-
-def _with_models(hint: Any, models: dict[Any, Any]) -> Any:
-    if is_typeddict(hint):
-        return _model_of(hint, models)
-    origin = get_origin(hint)
-    if origin in (None, Literal) or not get_args(hint):
-        return hint
-    if origin is Annotated:
-        inner, *notes = get_args(hint)
-        notes = [Field(description=note) if isinstance(note, str) else note for note in notes]
-        return Annotated[_with_models(inner, models), *notes]
-    arguments = tuple(_with_models(argument, models) for argument in get_args(hint))
-    return (Union if origin is UnionType else origin)[arguments]

@@ -77,7 +77,7 @@ class References:
     @cached_property
     def _named(self) -> dict[str, Path]:
         named: dict[str, Path] = {self._base_at(()): ()}
-        for path, node in _objects(self._root, ()):
+        for path, node in objects_in(self._root):
             names = [
                 node.get("$id"),
                 *(f"#{node[k]}" for k in ("$anchor", "$dynamicAnchor") if k in node),
@@ -89,16 +89,16 @@ class References:
         return named
 
 
-def _objects(value: Any, path: Path) -> Iterator[tuple[Path, Json]]:
+def objects_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Json]]:
     if isinstance(value, dict):
         yield path, value
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _objects(item, (*path, str(key)))
+            yield from objects_in(item, (*path, str(key)))
 
 
 def has_references(schema: Json) -> bool:
-    return any("$ref" in node or "$dynamicRef" in node for _, node in _objects(schema, ()))
+    return any("$ref" in node or "$dynamicRef" in node for _, node in objects_in(schema))
 
 
 def can_inline(schema: Json) -> bool:

@@ -1,11 +1,14 @@
 """Makes a JSON Schema one that the service accepts, on a copy. A valid one keeps its bytes."""
 
+import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..._support.forking import cached_property
 from ..._wire.json import Json
-from .references import Path, References, at, follow_pointer, pointer
+from .patterns import repair_pattern
+from .references import Path, References, at, follow_pointer, has_references, objects_in, pointer
 
 # The keywords of JSON Schema 2020-12. `ACCEPTS` has the values that the service takes for each.
 ONE_SUBSCHEMA = frozenset(
@@ -29,44 +32,32 @@ TYPE_NAMES = {name: name for name in _TYPES} | {
     "str": "string",
 }
 
-_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
-_NOTHING_TO_REPEAT = re.compile(r"(?:^|\|)[*+?]|\(\+|\(\?:[*+?]")
-_CHARACTER = r"\\[pPxu]\{[^}]*\}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|."
-_CLASS_MEMBER = re.compile(rf"({_CHARACTER})(?:-(?!-)({_CHARACTER}))?", re.DOTALL)
-_DASH_BESIDE_CLASS = re.compile(r"(\\[dswDSW])-(?!\])|(?<![\[^])-(?=\\[dswDSW])|\\.", re.DOTALL)
-
 _MAY_BE_NULL = frozenset({"const", "default"})
-_ESCAPE = re.compile(r"\\(?:(0)(?![0-7])|.)")
 _DROP = object()
 
-
-def with_literal_dashes(pattern: str) -> str:
-    """Escape the dash in `[\\w-.]`, which JavaScript takes as it is, and the service refuses."""
-
-    def escape(found: re.Match[str]) -> str:
-        return rf"{found[1] or ''}\-" if found[1] or found[0] == "-" else found[0]
-
-    return _ESCAPE_OR_CLASS.sub(lambda part: _DASH_BESIDE_CLASS.sub(escape, part[0]), pattern)
-
-
-def is_plausible_pattern(pattern: object) -> bool:
-    """Return False if no regex engine would accept this. The service accepts more than `re`."""
-    if not isinstance(pattern, str):
-        return False
-    bare = _ESCAPE_OR_CLASS.sub("x", pattern)
-    if bare.count("(") != bare.count(")") or "[" in bare or _NOTHING_TO_REPEAT.search(bare):
-        return False
-    return not any(map(_has_reversed_range, _ESCAPE_OR_CLASS.findall(pattern)))
+# For each keyword, the rules that get stricter if a pattern under it is left out.
+_RELY_ON_PATTERNS = {
+    "if": ("if", "then", "else"),
+    "not": ("not",),
+    "oneOf": ("oneOf",),
+    "patternProperties": ("additionalProperties", "unevaluatedProperties"),
+}
 
 
-def _has_reversed_range(part: str) -> bool:
-    """Return True for `[z-a]`. An end that is an escape is left for the service to judge."""
-    members = _CLASS_MEMBER.findall(part[1:-1].removeprefix("^")) if part[0] == "[" else []
-    return any(len(low) == len(high) == 1 and low > high for low, high in members)
+class _Keyword(NamedTuple):
+    old_name: str
+    value: Any
+
+
+_UNSET = _Keyword("", None)
+
+
+def _is_pattern(value: object) -> bool:
+    return isinstance(value, str) and repair_pattern(value) is not None
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return type(value) is not bool and isinstance(value, int | float) and abs(value) < math.inf
 
 
 def _is_count(value: Any) -> bool:
@@ -94,8 +85,9 @@ ACCEPTS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(
         LISTED_SUBSCHEMAS, lambda value: isinstance(value, list | tuple) and bool(value)
     ),
+    "$id": _matches(r"(?a)[-\w.~:/?#@!$&'()*+,;=%]*"),
     "multipleOf": lambda value: _is_number(value) and value > 0,
-    "pattern": is_plausible_pattern,
+    "pattern": _is_pattern,
 }
 
 
@@ -106,11 +98,13 @@ class RepairedSchema:
         schema: The copy.
         faults: Where it had to be changed in a way that may have lost some meaning.
         referrers: Those of its subschemas that have a `$ref`.
+        has_patterns: Whether it has any regular expression.
     """
 
     def __init__(self, original: Json) -> None:
         self.faults: list[str] = []
         self.referrers: list[Json] = []
+        self.has_patterns = False
         self._original = original
         self._references = References(original)
         self._copied_to: dict[int, Path] = {}  # by the identity of each original subschema
@@ -125,7 +119,10 @@ class RepairedSchema:
             return self._stand_in(schema, source)
         self._copied_to.setdefault(id(schema), place)
         copy: Json = {}
-        for keyword, (old_name, value) in _modernized(schema).items():
+        keywords = _modernized(schema)
+        if not keywords.keys().isdisjoint(_RELY_ON_PATTERNS):
+            self._loosen(keywords, source)
+        for keyword, (old_name, value) in keywords.items():
             if keyword in ("$ref", "$dynamicRef"):
                 self._add_reference(copy, value, source)
             elif _has_meaning(keyword, value):
@@ -135,6 +132,26 @@ class RepairedSchema:
         if place and "$id" in copy:
             self._with_ids.append(copy)
         return copy
+
+    def _loosen(self, keywords: dict[str, _Keyword], source: Path) -> None:
+        """Take out the rules that would refuse good values once a pattern has been left out.
+
+        For example, `{"not": {"pattern": ...}}` would refuse them all.
+        """
+        for name, dependents in _RELY_ON_PATTERNS.items():
+            if name in keywords and self._may_lose_pattern({name: keywords[name].value}):
+                self.faults.append(pointer((*source, name)))
+                if name == "oneOf":
+                    keywords.setdefault("anyOf", keywords[name])
+                for dependent in dependents:
+                    keywords.pop(dependent, None)
+
+    def _may_lose_pattern(self, part: Json) -> bool:
+        return self._loses_patterns and (has_references(part) or _has_unusable_pattern(part))
+
+    @cached_property
+    def _loses_patterns(self) -> bool:
+        return _has_unusable_pattern(self._original)
 
     def _stand_in(self, value: object, source: Path) -> Json | bool:
         if value is None or isinstance(value, bool):
@@ -164,19 +181,23 @@ class RepairedSchema:
             return self._type(value, source)
         if keyword == "required":
             return list(dict.fromkeys(map(str, value)))
-        if keyword == "pattern":  # the service's regex engine has no \0
-            pattern = with_literal_dashes(value)
-            return _ESCAPE.sub(lambda escape: r"\x00" if escape[1] else escape[0], pattern)
+        if keyword == "pattern":
+            return self._pattern(value)
         return value
 
     def _copy_each(self, named: Any, source: Path, place: Path, *, patterns: bool = False) -> Json:
-        copies = {}
+        copies: dict[Any, Any] = {}
         for name, item in named.items():
-            if patterns and not is_plausible_pattern(name):
+            key = self._pattern(str(name)) if patterns else name
+            if key is None and patterns:
                 self.faults.append(pointer(source))
             else:
-                copies[name] = self._copy(item, (*source, str(name)), (*place, str(name)))
+                copies[key] = self._copy(item, (*source, str(name)), (*place, str(key)))
         return copies
+
+    def _pattern(self, pattern: str) -> str | None:
+        self.has_patterns = True
+        return repair_pattern(pattern)
 
     def _dependency(self, keyword: str, value: object, source: Path, place: Path) -> Any:
         """Copy a list of names, or the subschema that `dependencies` may have instead."""
@@ -242,20 +263,28 @@ class RepairedSchema:
         return holder
 
 
-def _modernized(schema: Json) -> dict[str, tuple[str, Any]]:
-    """Return each keyword of draft 2020-12 with the name and value that it had.
+def _has_unusable_pattern(schema: Json) -> bool:
+    for _, node in objects_in(schema):
+        names = node.get("patternProperties")
+        patterns = [node.get("pattern"), *(names if isinstance(names, dict) else ())]
+        if any(isinstance(each, str) and repair_pattern(each) is None for each in patterns):
+            return True
+    return False
+
+
+def _modernized(schema: Json) -> dict[str, _Keyword]:
+    """Return the keywords by their names in draft 2020-12.
 
     pydantic 1 and OpenAPI 3.0 write older drafts.
     """
-    fields = {name: (name, value) for name, value in schema.items()}
+    keywords = {name: _Keyword(name, value) for name, value in schema.items()}
     if isinstance(schema.get("items"), list):
-        fields["prefixItems"] = fields["items"]
-        fields["items"] = fields.pop("additionalItems", ("items", None))
+        keywords["prefixItems"] = keywords["items"]
+        keywords["items"] = keywords.pop("additionalItems", _UNSET)
     for exclusive, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
         if isinstance(schema.get(exclusive), bool):
-            unset = "", None
-            fields[exclusive] = fields.pop(bound, (bound, None)) if schema[exclusive] else unset
-    return fields
+            keywords[exclusive] = keywords.pop(bound, _UNSET) if schema[exclusive] else _UNSET
+    return keywords
 
 
 def _has_meaning(keyword: str, value: Any) -> bool:
@@ -263,7 +292,7 @@ def _has_meaning(keyword: str, value: Any) -> bool:
         return isinstance(value, list | tuple)
     if keyword == "$id":  # in older drafts, one with a fragment was an anchor
         return isinstance(value, str) and "#" not in value[:-1]
-    if keyword == "$schema":  # it may name an older draft than the one that we send
+    if keyword in ("$schema", "$vocabulary"):  # they may name another draft than the one we send
         return False
     return value is not None or keyword in _MAY_BE_NULL
 
