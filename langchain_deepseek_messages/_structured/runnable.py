@@ -15,8 +15,10 @@ from langchain_core.messages import (
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
 from pydantic_core import from_json
 
+from .._admission.batches import MarksBatches
 from ..errors import ContentRefusedError, DeepSeekError, ToolChoiceError
 from .answer_check import ARGUMENT, AnswerCheck, Valid
+from .partials import as_partial
 from .target import Target
 
 # For each output, we or LangChain parse all the arguments so far. Spacing the outputs by the
@@ -41,6 +43,8 @@ class Collector:
         self._arguments: list[str] = []
         self._length = self._shown_length = self._shown_pieces = 0
         self._preview: Any = None
+        self._shown_preview: Any = None
+        """The preview as the caller got it."""
 
     def __enter__(self) -> Self:
         return self
@@ -60,9 +64,10 @@ class Collector:
         if fragments and self._length <= self._shown_length * _GROWTH_BETWEEN_OUTPUTS:
             return []
         self._shown_length = self._length
+        previews = self._new_preview() if fragments else []
         if self._include_raw:
-            return self._unshown_raw()
-        return self._new_preview() if fragments else []
+            return [*self._unshown_raw(), *(AddableDict(parsed=preview) for preview in previews)]
+        return previews
 
     def is_stale(self) -> bool:
         """Return True if an LLM cache gave an answer that the schema's class no longer takes."""
@@ -79,14 +84,17 @@ class Collector:
         return await asyncio.to_thread(self.is_stale) if is_slow else self.is_stale()
 
     def finish_stream(self) -> Iterator[Any]:
-        if self._include_raw:
-            yield from self._unshown_raw()
+        if not self._include_raw:
+            value = self.result()
+            if value is None or value != self._preview or self._shown_preview is not self._preview:
+                yield value
+            return
+        yield from self._unshown_raw()
         result = self.result()
-        if self._include_raw:
-            raw = result.pop("raw")
-            yield AddableDict(result if self._pieces else {"raw": raw, **result})
-        elif self._preview is None or result != self._preview:
-            yield result
+        if result["parsed"] is None and self._shown_preview is not None:
+            yield AddableDict(parsed=self._shown_preview)  # the repeat withdraws it from the sum
+        raw = result.pop("raw")
+        yield AddableDict(result if self._pieces else {"raw": raw, **result})
 
     def result(self) -> Any:
         if self._error:
@@ -115,12 +123,17 @@ class Collector:
         return [AddableDict(raw=_added(unshown))] if unshown else []
 
     def _new_preview(self) -> list[Any]:
-        with suppress(ValueError):
+        with suppress(Exception):  # the caller's class may refuse to be compared or subclassed
             arguments = from_json("".join(self._arguments), allow_partial="trailing-strings")
             preview = self._target.preview(arguments) if isinstance(arguments, dict) else None
-            if preview and preview != self._preview:
-                self._preview = preview
-                return [preview]
+            if not preview or preview == self._preview:
+                return []
+            # By itself, a value that cannot be added already gives way to the next.
+            will_be_added = self._include_raw or hasattr(preview, "__add__")
+            shown = as_partial(preview) if will_be_added else preview
+            if shown is not None:
+                self._preview, self._shown_preview = preview, shown
+                return [shown]
         return []
 
 
@@ -129,7 +142,7 @@ def _added(pieces: list[Any]) -> Any:
     return first + rest if rest else first
 
 
-class StructuredOutput(Runnable[LanguageModelInput, Any]):
+class StructuredOutput(MarksBatches, Runnable[LanguageModelInput, Any]):
     """Calls the model, and parses its answer.
 
     It is not `model | parser`, in which a missing answer could not become a `parsing_error`.

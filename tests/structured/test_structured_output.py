@@ -76,6 +76,17 @@ def test_partial_objects_stream(schema):
     assert partials[-1] == ANSWER
 
 
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize("schema", [Note, NoteDict, Note.model_json_schema()])
+def test_partial_objects_stream_beside_the_raw_chunks(schema, way):
+    model = answering(ANSWER).chat_model()
+    outputs = RUNS[way](model.with_structured_output(schema, include_raw=True))
+    lengths = [len(dict(each["parsed"]).get("body", "")) for each in outputs if "parsed" in each]
+    assert len(set(lengths)) > 3
+    assert lengths == sorted(lengths)
+    assert dict(add_up(outputs)["parsed"]) == ANSWER
+
+
 def test_include_raw(run):
     output = add_up(
         run(answering(ANSWER).chat_model().with_structured_output(Note, include_raw=True))
@@ -122,9 +133,7 @@ def test_a_long_raw_stream_comes_in_few_pieces_and_whole_even_if_it_breaks():
     with pytest.raises(errors.StreamClosedError):
         outputs.extend(model.with_structured_output(Note, include_raw=True).stream("Go"))
     assert len(outputs) < 200
-    assert (
-        add_up([output["raw"] for output in outputs]).tool_calls[0]["args"]["body"] == "x" * 128_000
-    )
+    assert add_up(outputs)["raw"].tool_calls[0]["args"]["body"] == "x" * 128_000
 
 
 def test_json_mode_with_no_schema_takes_any_object(run):
