@@ -7,10 +7,11 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from .._flow.steps import Flow, Invoke
 from .._request.schemas.references import follow_pointer
+from .._request.schemas.validation import validate_arguments
 from .._request.tools import missing_file_arguments
 from .._response.message import CallResult
 from .._response.parts import ToolCallPart
-from .._response.reply import MALFORMED, NAMELESS, ModelReply
+from .._response.reply import CUT, MALFORMED, NAMELESS, ModelReply
 from .._structured.answer_check import AnswerCheck, Invalid
 from .._structured.near_misses import stray_key
 from .._wire.json import Json
@@ -18,7 +19,12 @@ from .answers import read_text_as_answer
 
 _STRAY = "The call's arguments are under a key that the tool does not have."
 _INCOMPLETE = "The call lacks arguments that its command needs:"
+_INVALID = "The call's arguments do not match the tool's schema:"
 _MAX_QUOTED_CHARACTERS = 2000
+_TOO_LONG = (
+    "Your reply reached its limit of tokens inside this call, so the call was cut off and did not "
+    "run. Make it again, shorter: think less, use fewer words, and drop nothing that was asked for."
+)
 _NO_ANSWER = "Your reply had no answer and no tool call outside your thinking. Give it now."
 _MARKUP = "You wrote a tool call as text, so nothing was run. {}"
 _NO_CALL = "You stopped to call a tool, but made no call. {}"
@@ -43,25 +49,36 @@ class ReplyProblem:
             else ToolMessage(call.error or _ACCEPTED, tool_call_id=call.id)
             for call in reply.calls
         ]
-        instruction = [HumanMessage(self.instruction)] if self.instruction else []
-        return [said.to_message(), *results, *instruction]
+        # The mark keeps it from being taken for the user's newest message.
+        told = HumanMessage(
+            self.instruction, additional_kwargs={"lc_source": "deepseek_correction"}
+        )
+        return [said.to_message(), *results, *([told] if self.instruction else [])]
 
 
 def find_fault(
-    tools: list[Json], check: AnswerCheck | None, name: str, arguments: Json
+    tools: list[Json], check: AnswerCheck | None, name: str, arguments: Json, *, strict: bool
 ) -> str | None:
     """Return why a tool must not run with these arguments. An answer is checked elsewhere."""
     if check and name == check.target.name:
         return None
-    schema = _schema_of(tools, name)
-    if schema and stray_key(arguments, schema, name):
+    tool = _tool_named(tools, name)
+    if "input_schema" not in tool:
+        return None
+    if stray_key(arguments, tool["input_schema"], name):
         return _STRAY
-    missing = missing_file_arguments(arguments, schema)
-    return f"{_INCOMPLETE} {', '.join(missing)}." if missing else None
+    if missing := missing_file_arguments(arguments, tool["input_schema"]):
+        return f"{_INCOMPLETE} {', '.join(missing)}."
+    if strict or "strict" in tool:
+        try:
+            validate_arguments(arguments, tool)
+        except ValueError as problems:
+            return f"{_INVALID} {problems}."
+    return None
 
 
 def needs_arguments(tools: list[Json], name: str) -> bool:
-    schema = _schema_of(tools, name)
+    schema = _tool_named(tools, name).get("input_schema", {})
     return _refuses_empty(schema, schema)
 
 
@@ -78,8 +95,8 @@ def _refuses_empty(schema: object, root: Json, depth: int = 5) -> bool:
     )
 
 
-def _schema_of(tools: list[Json], name: str) -> Json:
-    return next((tool.get("input_schema", {}) for tool in tools if tool["name"] == name), {})
+def _tool_named(tools: list[Json], name: str) -> Json:
+    return next((tool for tool in tools if tool["name"] == name), {})
 
 
 def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
@@ -87,14 +104,15 @@ def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
         call: f"{call.error} You wrote: {call.text[:_MAX_QUOTED_CHARACTERS]}\n"
         "Make the call again, with the tool's own parameters as its arguments."
         for call in reply.calls
-        if call.error and call.error.startswith((MALFORMED, NAMELESS, _STRAY, _INCOMPLETE))
+        if call.error
+        and call.error.startswith((MALFORMED, NAMELESS, _STRAY, _INCOMPLETE, _INVALID))
     }
 
 
 def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProblem | None]:
     """Return what makes a reply unusable, once an answer that it gave as text has been read."""
     if not reply.has_ended_turn:
-        return None
+        return _cut_call(reply)
     if check:
         read_text_as_answer(reply, check)
     valid = [call for call in reply.calls if call.error is None]
@@ -103,7 +121,7 @@ def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProb
         return (yield from _judge_answers(answers, check))
     miswritten = miswritten_calls(reply)
     if any(call.error not in (MALFORMED, NAMELESS) for call in miswritten):
-        return ReplyProblem("stray or missing arguments", miswritten)
+        return ReplyProblem("arguments that do not fit the tool", miswritten)
     if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
         return ReplyProblem("malformed arguments", miswritten)
     remedy = "Make it again as a real tool call." if reply.tool_names else "Answer without tools."
@@ -112,6 +130,14 @@ def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProb
     if reply.has_lost_its_call:
         return ReplyProblem("no call", instruction=_NO_CALL.format(remedy))
     return ReplyProblem("no answer", instruction=_NO_ANSWER) if reply.is_only_thinking else None
+
+
+def _cut_call(reply: ModelReply) -> ReplyProblem | None:
+    """Return the problem of a reply that `max_tokens` has left with no call that can run."""
+    cut = {call: _TOO_LONG for call in reply.calls if call.error == CUT}
+    if reply.stop_reason != "max_tokens" or reply.has_valid_call or not cut:
+        return None
+    return ReplyProblem("a cut call", miswritten_calls(reply) | cut)
 
 
 def _judge_answers(answers: list[ToolCallPart], check: AnswerCheck) -> Flow[ReplyProblem | None]:

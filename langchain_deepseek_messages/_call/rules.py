@@ -20,7 +20,7 @@ def call_rules(call: Call, request: Request) -> CallRules:
     return CallRules(
         names,
         allowed,
-        find_fault=partial(find_fault, tools, call.check),
+        find_fault=partial(find_fault, tools, call.check, strict=bool(call.config.strict)),
         needs_arguments=partial(needs_arguments, tools),
         said_before=next(filter(None, said), ""),
         may_be_empty=may_be_corrected or (call.may_be_silent and not choice.must_call),

@@ -9,7 +9,7 @@ from langchain.agents import create_agent
 from pydantic import BaseModel
 
 from langchain_deepseek_messages.errors import EmptyResponseError, HistoryWarning, ReplyWarning
-from langchain_deepseek_messages.testing import Call, Emulator, Reply
+from langchain_deepseek_messages.testing import Call, Emulator, OutputLimit, Reply
 from tests.support import (
     QUICK_ROUTES,
     calling,
@@ -149,6 +149,29 @@ def test_a_repeat_is_found_however_it_is_split(first, pieces):
     reply = QUICK_ROUTES[1](scripted(*replies, thinking=True)[0].bind(tool_choice="any"), "Go")
     is_repeat = again.startswith(first) or first.startswith(again)
     assert reply.text == (max(first, again, key=len) if is_repeat else first + again)
+
+
+LONG = Reply(calls=[Call("get_weather", {"city": "Oslo " * 100})])
+SHORT = Reply(calls=[Call("get_weather", {"city": "Oslo"})])
+
+
+@pytest.mark.parametrize("reply_mode", ["stream", "whole"])
+def test_an_only_call_that_max_tokens_cut_is_made_again(route, reply_mode):
+    emulator = Emulator([OutputLimit(LONG, -200), SHORT])
+    reply = route(emulator.chat_model(reply_mode=reply_mode).bind_tools([get_weather]), "Go")
+    assert [call["args"] for call in reply.tool_calls] == [{"city": "Oslo"}]
+    assert reply.response_metadata["stop_reason"] == "tool_use"
+    assert "Make it again, shorter" in emulator.requests[1].prompt
+
+
+def test_a_cut_call_is_corrected_once_and_not_beside_one_that_runs():
+    both = Reply(calls=[*SHORT.calls, *LONG.calls])
+    for cut, runnable, requests in (LONG, 0, 2), (both, 1, 1):
+        emulator = Emulator([OutputLimit(cut, -200)] * 2)
+        with pytest.warns(ReplyWarning, match="cut off"):
+            reply = emulator.chat_model().bind_tools([get_weather]).invoke("Go")
+        assert (len(reply.tool_calls), len(reply.invalid_tool_calls)) == (runnable, 1)
+        assert len(emulator.requests) == requests
 
 
 class Person(BaseModel):
