@@ -1,11 +1,17 @@
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import merge_message_runs
 
-from langchain_deepseek_messages.errors import ReplyWarning, ServerError, StreamClosedError
+from langchain_deepseek_messages.errors import (
+    EmptyResponseError,
+    ReplyWarning,
+    ServerError,
+    StreamClosedError,
+)
 from langchain_deepseek_messages.testing import Call, Emulator, OutputLimit, Reply
 from tests.support import (
     QUICK_ROUTES,
@@ -66,7 +72,8 @@ def test_every_cut_point_of_the_models_output_gives_the_whole_call_or_none():
     for characters in range(1, 260):
         model = Emulator(lambda _, n=characters: OutputLimit(reply, n)).chat_model()
         for route in QUICK_ROUTES:
-            with quietly():
+            calls = []
+            with quietly(), suppress(EmptyResponseError):  # it was cut before the call began
                 calls = route(model.bind_tools([get_weather]), "Go").tool_calls
             assert [call["args"] for call in calls] in ([], [arguments]), characters
             whole += len(calls)
