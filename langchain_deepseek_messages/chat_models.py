@@ -1,5 +1,6 @@
 """The chat model: its fields and LangChain's hooks."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
 
@@ -66,6 +67,13 @@ __all__ = ["ChatDeepSeekMessages"]
 
 _Schema = TypeVar("_Schema")
 _Method = Literal["function_calling", "json_mode", "json_schema"]
+_Hook = TypeVar("_Hook", bound=Callable[..., Any])
+
+
+def _with_stored_signature(hook: _Hook) -> _Hook:
+    """LangChain inspects this hook on every call, which is 3% of a short one."""
+    vars(hook)["__signature__"] = inspect.signature(hook)
+    return hook
 
 
 class ChatDeepSeekMessages(MarksBatches, BaseChatModel, _TypedSettings):
@@ -265,6 +273,7 @@ class ChatDeepSeekMessages(MarksBatches, BaseChatModel, _TypedSettings):
         """Close the connections of sync calls and of this event loop. The model stays usable."""
         await self._pool.aclose()
 
+    @_with_stored_signature
     def _generate(
         self,
         messages: list[BaseMessage],
@@ -276,6 +285,7 @@ class ChatDeepSeekMessages(MarksBatches, BaseChatModel, _TypedSettings):
         message = drivers.run(call.generate(), clients)
         return _as_result(message)
 
+    @_with_stored_signature
     async def _agenerate(
         self,
         messages: list[BaseMessage],

@@ -236,7 +236,9 @@ class ConfigCache:
 
     def resolve(self, settings: Settings, given: Mapping[str, Any]) -> CallConfig:
         arguments = {name: value for name, value in given.items() if not is_inert(name, value)}
-        parts = _parts([*_own_values(vars(settings)), arguments], [])
+        own = _own_values(vars(settings))
+        containers = [value for value in own if type(value) in (dict, list) and value]
+        parts = _parts([*containers, arguments], list(own))
         base_url, latest = os.environ.get(BASE_URL_VARIABLE), self._latest
         is_alike = latest and latest[1] == base_url and len(latest[0]) == len(parts)
         if latest and is_alike and all(map(operator.is_, latest[0], parts)):

@@ -90,15 +90,19 @@ class _BaseSession:
     def _has_whole_body(self) -> bool:
         return self._reader is not None and self._reader.has_whole_body
 
-    def _batch_reads(self, response: httpx.Response, kind: type[BatchedReader]) -> None:
-        """Batch the reads of a connection of ours, if that sees the body as we do."""
+    def _read_raw(self, response: httpx.Response, kind: type[BatchedReader]) -> Any:
+        """Return the body's own stream, with its reads batched, unless httpx must decode it.
+
+        That skips the two generators that httpx adds to every read.
+        """
         connection, stream = self._borrowed, _own_stream(response)
-        if connection is None or stream is None:
-            return
-        if connection.reader is None or connection.reader.stream is not stream:
-            connection.reader = kind(stream)
-        if "content-encoding" not in response.headers:
-            self._reader = connection.reader
+        is_raw = "content-encoding" not in response.headers and not response.is_stream_consumed
+        if connection is not None and stream is not None:
+            if connection.reader is None or connection.reader.stream is not stream:
+                connection.reader = kind(stream)
+            self._reader = connection.reader if is_raw else None
+        is_live = stream is not None or "arrivals" in response.extensions
+        return response.stream if is_live and is_raw else None
 
     def _forget(self) -> tuple[httpx.Response | None, Connection[Any] | None, bool]:
         """Return the response, its connection, and whether that can be used again."""
@@ -126,8 +130,7 @@ class Session(_BaseSession):
         with self._hang_up_after(head_seconds(built, request.timeout)):
             self._response = response = send(built)
         self._stream = _own_stream(response)
-        self._batch_reads(response, BatchedReader)
-        self._body = iter(_raw_stream(response) or response.iter_bytes())
+        self._body = iter(self._read_raw(response, BatchedReader) or response.iter_bytes())
         return response
 
     def read(self, limit: float | None, pause: float | None = None) -> bytes:
@@ -194,9 +197,8 @@ class AsyncSession(_BaseSession):
                 transport = await self._borrow(Route.to(built.url, self.clients.proxy))
                 response = await transport.handle_async_request(built)
         self._response = response
-        self._batch_reads(response, AsyncBatchedReader)
+        self._body = aiter(self._read_raw(response, AsyncBatchedReader) or response.aiter_bytes())
         self._pausable = self._reader or response.extensions.get("arrivals")
-        self._body = aiter(_raw_stream(response) or response.aiter_bytes())
         return response
 
     async def read(self, limit: float | None, pause: float | None = None) -> bytes:
@@ -237,14 +239,6 @@ def _own_stream(response: httpx.Response) -> Any:
     return (
         response.extensions.get("network_stream") if response.http_version == "HTTP/1.1" else None
     )
-
-
-def _raw_stream(response: httpx.Response) -> Any:
-    """Where there is nothing to decode, skip the two generators that httpx adds to every read."""
-    is_live = _own_stream(response) is not None or "arrivals" in response.extensions
-    if not is_live or response.is_stream_consumed or "content-encoding" in response.headers:
-        return None
-    return response.stream
 
 
 @dataclass
