@@ -53,7 +53,8 @@ class Call:
     @cached_property
     def resolver(self) -> Resolver:
         policy, reads_images = self.config.settings.attachments, self.config.model.images
-        return Resolver(FilesApi(self.api), policy, self.warnings, reads_images=reads_images)
+        files = FilesApi(self.api, self.bill)
+        return Resolver(files, policy, self.warnings, reads_images=reads_images)
 
     def follow_up(self, request: Request, reply: ModelReply, problem: ReplyProblem) -> Request:
         """Extend a request by its reply and what is wrong with that, so that the cache hits."""

@@ -29,10 +29,10 @@ from ..errors import InvalidRequestError, SettingsWarning
 from . import loop, service
 from .billing import Bill
 from .call import Call
+from .claims import resolve_without_sending
 from .remedies import thinking
 from .request import Request, body_fields, serialize
 from .service import connect, find_user_id
-from .write import resolve_attachments
 
 _RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search can be short
 
@@ -95,7 +95,7 @@ class PreparedCall:
 
     def count_tokens(self) -> Flow[int]:
         call = yield from self._connect()
-        blocks = yield from resolve_attachments(call, self._request)
+        blocks = yield from resolve_without_sending(call, self._request)
         api = call.api.with_files() if cited_file_ids(blocks) else call.api
         return (yield from service.count_tokens(api, self._plain_body(blocks, call.user_id)))
 

@@ -13,6 +13,7 @@ from .._wire.json import Json, encode
 from ..account import Balance, ModelInfo
 from ..attachments._files import FilesApi
 from ..errors import DeepSeekError, InvalidRequestError, MissingCredentialError, NotFoundError
+from .billing import Bill
 
 _COUNTED_FIELDS = (
     "model",
@@ -34,11 +35,12 @@ def connect(config: CallConfig) -> Flow[Api]:
     if not config.has_credential:
         key = os.environ.get(API_KEY_VARIABLE)
     endpoint = config.endpoint(key, token)
-    return Api(endpoint, accounts.of(endpoint), settings.timeout, settings.max_retries)
+    account = accounts.of(endpoint)
+    return Api(endpoint, account, settings.timeout, settings.max_retries, settings.outage_timeout)
 
 
 def connect_files(config: CallConfig) -> Flow[FilesApi]:
-    return FilesApi((yield from connect(config)))
+    return FilesApi((yield from connect(config)), Bill(config))
 
 
 def find_user_id(config: CallConfig) -> Flow[str | None]:
