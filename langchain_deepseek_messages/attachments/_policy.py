@@ -33,18 +33,18 @@ class AttachmentPolicy(BaseModel):
     """How many of this package's oldest files to delete when the account's storage is full."""
 
     max_pixels: PositiveInt = 1300 * 1300
-    """A larger image is scaled down."""
+    """A larger image is scaled down or, if it is long and narrow, cut into slices."""
     max_side: PositiveInt = 4096
-    """An image with a longer side is scaled down."""
+    """The same for an image with a longer side."""
     max_image_bytes: int = Field(default=2 * MIB, ge=4096)
     """A heavier image is re-encoded."""
     max_source_pixels: PositiveInt = 80_000_000
-    """A larger image is refused without being decoded."""
+    """A larger image is refused without being decoded. Pillow has a limit of its own too."""
     max_source_bytes: PositiveInt = 64 * MIB
     """A heavier image is refused."""
 
     max_images: PositiveInt = 600
-    """The most images in one request."""
+    """The most images in one request, counting each slice and page."""
     images_step: PositiveInt = 20
     """How many of the oldest are dropped at a time beyond that."""
     max_bytes: PositiveInt = 128 * MIB
@@ -56,7 +56,7 @@ class AttachmentPolicy(BaseModel):
     inline_step: PositiveInt = 10 * MIB
     """How much base64 of the oldest is dropped at a time beyond that."""
     tokens_per_image: PositiveInt = 1024
-    """What an image counts for in the token estimate."""
+    """What an image, a slice or a page counts for in the token estimate."""
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         return self  # it is frozen, and a store is there to be shared
