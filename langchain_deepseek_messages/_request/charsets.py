@@ -32,7 +32,7 @@ def decode_text(data: bytes, charset: str) -> Decoded:
     if "\0" in text:  # UTF-32, or UTF-16 with no BOM, passes for text with zeros in it
         with suppress(UnicodeError):
             wide = _guess(data)
-            if wide.guessed_encoding.upper().startswith(("UTF-16", "UTF-32")):
+            if wide.text != text and wide.guessed_encoding.upper().startswith(("UTF-16", "UTF-32")):
                 return wide
     return Decoded(text)
 

@@ -1,15 +1,17 @@
 import base64
 import io
+import math
 import struct
 import subprocess
 import sys
 import threading
 import zlib
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from PIL import Image, ImageFile, features
+from PIL import Image, ImageFile, PngImagePlugin, features
 
 from langchain_deepseek_messages.errors import AttachmentWarning, UnsupportedContentError
 from langchain_deepseek_messages.testing import Emulator
@@ -18,6 +20,15 @@ from tests.support import b64, calling, image_block, picture, quietly, result, s
 PNG = picture()
 DATA_URL = f"data:image/png;base64,{b64(PNG)}"
 URL = "https://a.example/cat.png"
+UNDOING = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 
 
 def source(block, **settings):
@@ -28,6 +39,11 @@ def uploaded(data, **policy):
     emulator = Emulator(["Seen."])
     emulator.chat_model(attachments=policy).invoke([HumanMessage([image_block(data)])])
     return emulator.files.uploads[0].data
+
+
+def saved(image, kind, **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
 
 
 def opened(data):
@@ -54,6 +70,8 @@ def opened(data):
         {"type": "file", "base64": b64(PNG), "mime_type": "IMAGE/PNG"},
         {"type": "file", "base64": b64(PNG), "mime_type": "application/octet-stream"},
         {"type": "file", "base64": b64(PNG), "filename": "scan.pdf"},
+        {"type": "file", "base64": b64(PNG), "mime_type": "text/plain"},
+        {"type": "file", "base64": b64(PNG), "mime_type": "application/pdf"},
         {"type": "image", "base64": b64(PNG)},
     ],
 )
@@ -82,12 +100,12 @@ def test_an_image_in_a_tool_result_reaches_the_model(tool_mode):
     assert "A cat:\n\n<｜image｜>" in sent(history, tool_mode=tool_mode).prompt
 
 
-def test_a_text_only_model_gets_stable_placeholders():
-    history = [HumanMessage([image_block(PNG), {"type": "image", "url": URL}])]
+def test_a_text_only_model_gets_stable_placeholders_for_older_images():
+    history = [HumanMessage([image_block(PNG), {"type": "image", "url": URL}]), "Never mind"]
     with pytest.warns(AttachmentWarning, match="text only"):
         first, later = (sent(h, model="deepseek-v4-pro") for h in (history, [*history, "More"]))
     assert first.prompt.count("[Image omitted") == 2
-    assert later.body["messages"][0]["content"][:2] == first.body["messages"][0]["content"]
+    assert later.body["messages"][0]["content"][:3] == first.body["messages"][0]["content"]
 
 
 def bomb(side):
@@ -181,10 +199,79 @@ def test_deep_pixels_keep_their_brightness(mode, white):
     assert opened(uploaded(buffer.getvalue())).convert("L").tobytes() == bytes([0, 255])
 
 
-def test_lost_pages_are_reported():
-    pages = picture(kind="TIFF", save_all=True, append_images=[Image.new("RGB", (8, 8))])
-    with pytest.warns(AttachmentWarning, match="image 1 is cut to its first page"):
-        assert opened(uploaded(pages)).tobytes() == opened(PNG).tobytes()
+@pytest.mark.parametrize(
+    "values",
+    [
+        (1e-9, 2e-9, 3e-9),
+        (-30, -20, -10),
+        (-1, 0, 1),
+        (1000, 1000.25, 1000.5),
+        (math.nan, 0.0, 0.5, 1.0),
+        (math.nan, math.inf, -math.inf, -3e-7, -2e-7, -1e-7),
+        (-3.4e38, -5, 0, 5),
+    ],
+)
+def test_floats_of_any_range_are_visible(values):
+    image = Image.frombytes("F", (len(values), 1), array("f", values).tobytes())
+    shades = opened(uploaded(saved(image, "TIFF"))).convert("L").tobytes()
+    assert list(shades[-3:]) == pytest.approx([0, 127, 255], abs=1)
+
+
+@pytest.mark.parametrize(("value", "shade"), [(math.nan, 0), (-1, 0), (0, 0), (1, 255)])
+def test_floats_that_are_all_the_same_give_a_blank_image(value, shade):
+    blank = opened(uploaded(saved(Image.new("F", (2, 2), value), "TIFF")))
+    assert set(blank.tobytes()) == {shade}
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_small_image_arrives_upright(kind, orientation):
+    upright = Image.new("L", (48, 32))
+    upright.paste(255, (0, 0, 16, 16))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = upright.transpose(UNDOING[orientation]) if orientation > 1 else upright
+    data = saved(stored, kind, exif=exif)
+
+    arrived = uploaded(data)
+
+    assert opened(arrived).size == upright.size
+    assert opened(arrived).convert("L").point(lambda v: v > 128).getbbox() == (0, 0, 16, 16)
+    assert opened(arrived).getexif().get(0x0112, 1) == 1
+    assert (arrived == data) == (orientation == 1 and kind != "TIFF")
+
+
+def test_unreadable_exif_spoils_no_image():
+    assert uploaded(data := picture(kind="WEBP", exif=b"Exif\0\0nonsense")) == data
+
+
+@pytest.mark.parametrize("side", [8, 1400])
+@pytest.mark.parametrize("extra", ["profile", "zTXt", "iTXt"])
+def test_a_png_with_a_huge_profile_or_comment_is_sent(extra, side):
+    huge, notes = "x" * 3_000_000, PngImagePlugin.PngInfo()
+    if extra != "profile":
+        (notes.add_text if extra == "zTXt" else notes.add_itxt)("Comment", huge, zip=True)
+    image = Image.new("RGB", (side, side), "teal")
+    profile = huge.encode() if extra == "profile" else None
+    data = saved(image, "PNG", icc_profile=profile, pnginfo=notes)
+    assert uploaded(data) == uploaded(saved(image, "PNG"))
+
+
+def test_an_ordinary_profile_is_kept():
+    assert uploaded(data := picture(icc_profile=b"x" * 500_000)) == data
+
+
+def test_the_error_says_when_pillows_limit_is_the_lower_one():
+    limit = Image.MAX_IMAGE_PIXELS
+    with pytest.raises(UnsupportedContentError, match=rf"{2 * limit:,}.*Image.MAX_IMAGE_PIXELS"):
+        uploaded(bomb(15_000), max_source_pixels=300_000_000)
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+def test_a_large_animation_is_cut_to_its_first_frame():
+    frames = picture(kind="GIF", save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    with pytest.warns(AttachmentWarning, match="image 1 is cut to its first frame"):
+        assert opened(uploaded(frames, max_side=4)).size == (4, 4)
 
 
 def test_a_photo_with_damaged_exif_is_still_turned_upright():
@@ -271,6 +358,35 @@ uploaded(picture(9, 9), max_side=4)  # imports
 threading.Thread(target=work).start()
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(4, 4)\n"
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_greenlets_share_the_image_threads_whenever_gevent_patches(is_imported_first):
+    imports = """
+import langchain_deepseek_messages._uploads.pillow
+from tests.uploads.test_images import opened, picture, uploaded
+"""
+    patch = "from gevent import monkey, pool; monkey.patch_all(ssl=False)\n"
+    work = """
+convert = lambda seed: opened(uploaded(picture(kind="BMP", seed=seed), max_side=4)).size
+print(pool.Pool(6).map(convert, range(6)))
+"""
+    program = (imports + patch if is_imported_first else patch + imports) + work
+    output = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120)
+    assert output == f"{[(4, 4)] * 6}\n"
+
+
+def test_importing_the_package_imports_neither_pillow_nor_chardet():
+    program = """
+import sys
+import langchain_deepseek_messages.middleware
+print({"PIL", "chardet"} & sys.modules.keys())
+"""
+    # requests, which LangChain imports, would import chardet if it could.
+    blocked = (
+        "import sys; sys.modules['chardet'] = None; import requests; del sys.modules['chardet']"
+    )
+    assert subprocess.check_output([sys.executable, "-c", blocked + program]) == b"set()\n"
 
 
 def test_a_lack_of_memory_is_not_called_damage_and_is_not_remembered(monkeypatch):

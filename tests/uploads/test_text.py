@@ -80,6 +80,10 @@ def test_utf_16_needs_no_bom():
     assert arrived(b"a\0,\0b\0\n\0" * 9)[1] == "a,b\n" * 9
 
 
+def test_a_zero_in_utf_16_causes_no_guess():
+    assert arrived("a\0b".encode("utf-16")) == ("[Document: a]", "a\0b")
+
+
 def test_the_guess_reads_the_whole_file():
     text = "Ann Smith,London,paid\r\n" * 20_000 + "Renée Müller,Köln,paid"
     assert arrived(text.encode("cp1252"))[1] == text
