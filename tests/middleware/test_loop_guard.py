@@ -1,4 +1,5 @@
 import asyncio
+import re
 from itertools import count, cycle, pairwise
 
 import pytest
@@ -10,8 +11,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from langchain_deepseek_messages import errors
-from langchain_deepseek_messages.middleware import LoopGuardMiddleware
+from langchain_deepseek_messages.middleware import CompactionMiddleware, LoopGuardMiddleware
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
+from tests.middleware.reader import asks_for_summary, summary
 from tests.support import THREAD, get_time, get_weather
 
 TOLD = "the same tool calls"
@@ -22,11 +24,12 @@ def asking(*cities):
 
 
 def guarded(script, tools=(get_weather, get_time), repeats=3, **options):
+    guard = LoopGuardMiddleware(repeats, options.pop("stop_after", 2 * repeats))
     emulator = Emulator(script, cache="documented")
     agent = create_agent(
         emulator.chat_model(),
         tools,
-        middleware=[LoopGuardMiddleware(repeats)],
+        middleware=[guard],
         checkpointer=InMemorySaver(),
         **options,
     )
@@ -51,7 +54,7 @@ def test_a_loop_is_told_and_then_ended(replies, length, is_async):
     assert [TOLD in each.prompt for each in requests] == [False] * 3 * length + [True] * 3 * length
     assert all(later.prompt.startswith(earlier.prompt) for earlier, later in pairwise(requests))
     assert "get_weather) gave the same results 6 times" in messages[-1].text
-    assert "raise `repeats`" in messages[-1].text
+    assert "Middleware" not in messages[-1].text
     assert messages[-1].additional_kwargs == {"stopped_by": "LoopGuardMiddleware"}
     assert not any(TOLD in message.text for message in messages[:-1])
 
@@ -67,6 +70,40 @@ def test_the_thread_goes_on_after_a_stop_and_the_count_starts_afresh():
 def test_a_model_that_listens_is_not_stopped():
     agent, _ = guarded([*[asking("Oslo")] * 5, *[asking("Rome")] * 2, "Done."])
     assert agent.invoke({"messages": "Go"})["messages"][-1].text == "Done."
+
+
+def test_an_agent_that_polls_is_told_that_it_may_wait_and_gets_its_result():
+    states = iter(["running"] * 49 + ["done"])
+
+    def poll() -> str:
+        """Get the job's state."""
+        return next(states)
+
+    agent, requests = guarded(
+        [*[Reply(calls=[Call("poll")])] * 50, "Done."], [poll], stop_after=None
+    )
+    assert agent.invoke({"messages": "Go"})["messages"][-1].text == "Done."
+    assert "If you are waiting for something to change, you may go on" in requests[3].prompt
+
+
+@pytest.mark.parametrize(
+    ("repeats", "stop_after", "times"), [(3, None, 50), (30, None, 60), (3, 3, 3), (30, 40, 40)]
+)
+def test_when_the_run_ends(repeats, stop_after, times):
+    agent, requests = guarded(cycle([asking("Oslo")]), repeats=repeats, stop_after=stop_after)
+    assert f"{times} times" in agent.invoke({"messages": "Go"})["messages"][-1].text
+    assert len(requests) == times
+
+
+def test_the_count_goes_on_through_summaries():
+    replies = iter([*(asking(f"City {n}") for n in range(20)), *[asking("Oslo")] * 50])
+    emulator = Emulator(lambda request: summary() if asks_for_summary(request) else next(replies))
+    middleware = [CompactionMiddleware(1500, keep=200), LoopGuardMiddleware()]
+    agent = create_agent(emulator.chat_model(), [get_weather], middleware=middleware)
+    assert "50 times" in agent.invoke({"messages": "Go"})["messages"][-1].text
+    counts = [int(n) for n in re.findall(r"calls (\d+) times", emulator.requests[-1].prompt)]
+    assert counts == list(range(counts[0], 50))
+    assert counts[0] > 20
 
 
 def test_polling_whose_result_changes_is_no_loop():
@@ -98,7 +135,7 @@ def test_a_result_that_a_deep_agent_saves_under_the_calls_id_is_the_same_result(
         return "word " * 30_000
 
     model = Emulator([Reply(calls=[Call("dump")])] * 4).chat_model()
-    agent = create_deep_agent(model, [dump], middleware=[LoopGuardMiddleware(2)])
+    agent = create_deep_agent(model, [dump], middleware=[LoopGuardMiddleware(2, 4)])
     *_, saved, stop = agent.invoke({"messages": "Go"})["messages"]
     assert saved.tool_call_id in saved.text
     assert "stopped_by" in stop.additional_kwargs
@@ -119,3 +156,9 @@ def test_a_stopped_run_does_not_return_an_earlier_answer():
 def test_a_bad_count_is_refused(repeats):
     with pytest.raises(errors.InvalidRequestError, match="repeats"):
         LoopGuardMiddleware(repeats)
+
+
+@pytest.mark.parametrize("stop_after", [0, 2, 5.5, "9", True])
+def test_a_bad_limit_is_refused(stop_after):
+    with pytest.raises(errors.InvalidRequestError, match="stop_after"):
+        LoopGuardMiddleware(stop_after=stop_after)
