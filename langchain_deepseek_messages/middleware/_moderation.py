@@ -1,6 +1,7 @@
 """The middleware that keeps a thread going after moderation has refused its input."""
 
 from collections.abc import Hashable, Sequence
+from itertools import chain, combinations
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -10,7 +11,13 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     PrivateStateAttr,
 )
-from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    RemoveMessage,
+    ToolMessage,
+    message_to_dict,
+)
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -24,11 +31,19 @@ from .._support.reporting import warn
 from ..errors import ContentRefusedError, HistoryWarning
 from ._base import ModelCallMiddleware, Response, Send
 
-_WITHHELD_RESULT = "[This tool result was withheld, because content moderation refused it.]"
+_ORIGINAL_KEY = "deepseek_withheld"  # in a placeholder's `response_metadata`; a stored format
 _WITHHELD_MESSAGE = "[This message was withheld, because content moderation refused it.]"
-_MAX_TRIED_SINGLY = 3
+_WITHHELD_RESULTS = {  # by the result's status
+    "success": (
+        "[The tool ran, and there is no need to repeat the call. Its result was withheld, because "
+        "content moderation refused it.]"
+    ),
+    "error": "[The tool's error message was withheld, because content moderation refused it.]",
+}
+_MAX_TRIED_SINGLY = 8
+_MAX_TOOLS_TRIED = 4
 
-_Notes = dict[str | None, AnyMessage]  # by the id of the message that each replaces
+_Suspects = list[AnyMessage]
 
 
 class _ModerationState(AgentState[Any]):
@@ -40,10 +55,11 @@ class _ModerationState(AgentState[Any]):
 class ModerationRecoveryMiddleware(ModelCallMiddleware):
     """Withholds what DeepSeek's moderation refused, so that the thread goes on.
 
-    When a request is refused, the model is asked again with a note in place of the tool results
-    since the last reply and, if that is not enough, of that reply. A refused user message raises
-    `ContentRefusedError`, and is withheld from later turns. The agent's state changes only once
-    a request with the notes is accepted. Nothing is ever reworded to get it past review.
+    When a request is refused, the model is asked again with placeholders for as few messages as
+    possible, in at most 20 requests. A refused user message raises `ContentRefusedError`, and is
+    withheld from later turns. Once a request is accepted, its placeholders go into the agent's
+    state, each with its original in `response_metadata["deepseek_withheld"]`. Nothing is ever
+    reworded to get it past review.
     """
 
     state_schema = _ModerationState
@@ -76,9 +92,8 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
         attempts = _attempts(request, failed) if self._is_known_refused(request, failed) else [[]]
         while True:
             withheld = attempts.pop(0)
-            notes = {message.id: _note(message) for message in withheld}
             try:
-                response = yield from send(_with_notes(request, notes))
+                response = yield from send(_withholding(withheld, request))
             except ContentRefusedError as error:
                 if not error.message_indexes:  # it was the reply that was refused
                     raise
@@ -88,7 +103,7 @@ class ModerationRecoveryMiddleware(ModelCallMiddleware):
                     self._refused.put(_key(request, request.messages), True)
                     raise
             else:
-                return _storing(notes, request, response)
+                return _storing(withheld, request, response)
 
     def _is_known_refused(self, request: ModelRequest[Any], failed: list[AnyMessage]) -> bool:
         """Return True if this request only extends one that was refused, so it would fail too."""
@@ -103,7 +118,11 @@ def _unreviewed(messages: Sequence[AnyMessage]) -> Sequence[AnyMessage]:
 
 
 def _is_users(message: AnyMessage) -> bool:
-    return standardize(message, 0)[0] == "human" and message.content != _WITHHELD_MESSAGE
+    return standardize(message, 0)[0] == "human" and not _is_withheld(message)
+
+
+def _is_withheld(message: AnyMessage) -> bool:
+    return message.content in (_WITHHELD_MESSAGE, *_WITHHELD_RESULTS.values())
 
 
 def _failed_input(request: ModelRequest[Any]) -> list[AnyMessage]:
@@ -113,26 +132,27 @@ def _failed_input(request: ModelRequest[Any]) -> list[AnyMessage]:
     )
 
 
-def _attempts(request: ModelRequest[Any], failed: list[AnyMessage]) -> list[list[AnyMessage]]:
-    """Return the sets of messages to withhold in turn, so that as little as possible is lost."""
+def _attempts(request: ModelRequest[Any], failed: _Suspects) -> list[_Suspects]:
+    """Return the sets of messages to withhold in turn. None comes before a set that it contains."""
     start = since_last_accepted_reply(request.messages)
-    results: list[AnyMessage] = [
-        message
-        for message in request.messages[start:]
-        if message.id and isinstance(message, ToolMessage)
-    ]
-    attempts = [results] if results else []
-    if 1 < len(failed) <= _MAX_TRIED_SINGLY:
-        attempts += [[*results, message] for message in reversed(failed)]
-    if failed:
-        attempts.append([*results, *failed])
+    results = _replaceable([m for m in request.messages[start:] if isinstance(m, ToolMessage)])
+    if not (results or failed):
+        return []
+    results.sort(key=lambda result: -len(str(result.content)))  # the likeliest cause first
+    singly = [[message] for message in [*results, *reversed(failed)]]
+    by_tool: dict[str | None, _Suspects] = {}
+    for result in results:
+        by_tool.setdefault(result.name, []).append(result)
     # The last reply has not yet passed review as input. It is the least likely cause, so is last.
-    reply = request.messages[start - 1] if start else None
-    if attempts and reply and reply.id and reply.content != _WITHHELD_MESSAGE:
-        attempts.append([reply, *results])
-        if failed:
-            attempts.append([reply, *results, *failed])
-    return attempts
+    kinds = [results, failed, _replaceable(request.messages[start - 1 : start])]
+    together = [[*chain(*chosen)] for size in (1, 2, 3) for chosen in combinations(kinds, size)]
+    attempts = [*singly[:_MAX_TRIED_SINGLY], *[*by_tool.values()][:_MAX_TOOLS_TRIED], *together]
+    distinct = {frozenset(message.id for message in each): each for each in attempts if each}
+    return list(distinct.values())
+
+
+def _replaceable(messages: Sequence[AnyMessage]) -> _Suspects:
+    return [message for message in messages if message.id and not _is_withheld(message)]
 
 
 def _key(request: ModelRequest[Any], messages: Sequence[AnyMessage]) -> Hashable:
@@ -141,10 +161,11 @@ def _key(request: ModelRequest[Any], messages: Sequence[AnyMessage]) -> Hashable
     return hash((request.system_prompt, str(request.tools), *said))
 
 
-def _note(message: AnyMessage) -> AnyMessage:
+def _placeholder(message: AnyMessage) -> AnyMessage:
+    """The note goes in `content`, since summarizers and other providers read that too."""
     fields: dict[str, Any] = {"content": _WITHHELD_MESSAGE}
     if isinstance(message, ToolMessage):
-        fields = {"content": _WITHHELD_RESULT, "status": "error"}
+        fields["content"] = _WITHHELD_RESULTS[message.status]
     elif isinstance(message, AIMessage):  # its calls stay, for their results to answer
         fields["additional_kwargs"] = {}
         fields["tool_calls"] = [{**call, "args": {}} for call in message.tool_calls]
@@ -154,15 +175,26 @@ def _note(message: AnyMessage) -> AnyMessage:
     return message.model_copy(update=fields)
 
 
-def _with_notes(request: ModelRequest[Any], notes: _Notes) -> ModelRequest[Any]:
-    if not notes:
+def _withholding(withheld: _Suspects, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    if not withheld:
         return request
-    return request.override(messages=[notes.get(m.id, m) for m in request.messages])
+    placeholders = {message.id: _placeholder(message) for message in withheld}
+    return request.override(messages=[placeholders.get(m.id, m) for m in request.messages])
 
 
-def _storing(notes: _Notes, request: ModelRequest[Any], response: ModelResponse[Any]) -> Response:
-    if not notes:
+def _storing(
+    withheld: _Suspects, request: ModelRequest[Any], response: ModelResponse[Any]
+) -> Response:
+    if not withheld:
         return response
-    warn(f"Moderation refused the input, so {len(notes)} message(s) are withheld.", HistoryWarning)
-    stored = [notes[message.id] for message in request.state["messages"] if message.id in notes]
+    ids = {message.id for message in withheld}
+    warn(f"Moderation refused the input, so {len(ids)} message(s) are withheld.", HistoryWarning)
+    # The originals are the state's: earlier middleware may have cut or edited the request's.
+    stored = [_with_original(each) for each in request.state["messages"] if each.id in ids]
     return ExtendedModelResponse(response, Command(update={"messages": stored}))
+
+
+def _with_original(message: AnyMessage) -> AnyMessage:
+    record = {"version": 1, "message": message_to_dict(message)}
+    metadata = {**message.response_metadata, _ORIGINAL_KEY: record}
+    return _placeholder(message).model_copy(update={"response_metadata": metadata})

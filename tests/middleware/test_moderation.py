@@ -3,13 +3,22 @@ import asyncio
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain_core.messages import ChatMessage, HumanMessage, RemoveMessage, SystemMessage
+from langchain_core.messages import (
+    ChatMessage,
+    HumanMessage,
+    RemoveMessage,
+    SystemMessage,
+    get_buffer_string,
+    messages_from_dict,
+)
+from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_deepseek_messages.errors import ContentRefusedError, HistoryWarning
 from langchain_deepseek_messages.middleware import (
     ModerationRecoveryMiddleware,
     PromptCacheMiddleware,
+    recommended_middleware,
 )
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
 from tests.support import THREAD, get_weather
@@ -75,7 +84,7 @@ def test_another_process_learns_of_the_refusal_from_the_checkpoint(thread):
     # An edit makes it a message that this process has not seen refused.
     agent.update_state(THREAD, {"messages": [HumanMessage("Still forbidden", id="1")]})
     with pytest.warns(HistoryWarning, match="withheld"):
-        assert "forbidden" not in str(say("Another"))
+        assert not any("forbidden" in message.text for message in say("Another"))
 
 
 def test_a_user_message_of_any_class_is_withheld(thread):
@@ -144,3 +153,110 @@ def test_a_deep_agent_withholds_input_that_was_a_string():
         agent.invoke({"messages": "Next"}, THREAD)
     texts = [message.text[:5] for message in agent.invoke({"messages": "More"}, THREAD)["messages"]]
     assert texts == ["Hi", "OK", "[This", "Next", "OK", "More", "OK"]
+
+
+@tool(response_format="content_and_artifact")
+def pay(amount: int, note: str = ""):
+    """Pay."""
+    return f"Paid {amount}. Receipt {'0' * 40}77.", {"receipt": 77}
+
+
+@tool
+def news(topic: str):
+    """Get the news."""
+    if topic == "broken":
+        raise ToolException("A forbidden error.")
+    return "A forbidden story." if topic.startswith("bad") else f"All is well with {topic}."
+
+
+news.handle_tool_error = True
+PAYING = Call("pay", {"amount": 5})
+
+
+def topics(*names):
+    return [Call("news", {"topic": name}) for name in names]
+
+
+def after(*replies, trigger=None):
+    """Return the checkpoint's messages and the requests, once replies have made these calls."""
+    script = [Reply(thinking="Act.", calls=calls) for calls in replies]
+
+    def respond(request):
+        return script.pop(0) if script and "forbidden" not in request.prompt else moderate(request)
+
+    emulator = Emulator(respond)
+    agent = create_agent(
+        emulator.chat_model(),
+        [pay, news],
+        middleware=recommended_middleware(trigger),
+        checkpointer=InMemorySaver(),
+    )
+    with pytest.warns(HistoryWarning):
+        assert agent.invoke({"messages": "Go"}, THREAD)["messages"][-1].text == "Done."
+    return agent.get_state(THREAD).values["messages"], emulator.requests
+
+
+def originals(messages):
+    records = filter(None, (each.response_metadata.get("deepseek_withheld") for each in messages))
+    return messages_from_dict([record["message"] for record in records])
+
+
+@pytest.mark.parametrize(
+    ("names", "withheld"),
+    [(["bad"], 1), (["tea", "bad", "rice"], 1), (["bad 1", "bad 2"], 2)],
+    ids=["one", "among others", "two of one tool"],
+)
+def test_a_receipt_beside_a_refused_result_stays(names, withheld):
+    messages, requests = after([PAYING, *topics(*names)])
+    assert messages[2].text in requests[-1].prompt
+    assert "Receipt" in messages[2].text
+    assert [each.text for each in originals(messages)] == ["A forbidden story."] * withheld
+    assert "forbidden" not in get_buffer_string(messages)
+
+
+def test_results_that_are_withheld_together_are_kept_whole_and_did_not_fail():
+    messages, requests = after([Call("pay", {"amount": 5, "note": "forbidden"}), *topics("bad")])
+    reply, receipt, story = originals(messages)
+    assert reply.tool_calls[0]["args"] == {"amount": 5, "note": "forbidden"}
+    assert reply.additional_kwargs["reasoning_content"] == "Act."
+    assert (story.id, story.name, story.text) == (messages[3].id, "news", "A forbidden story.")
+    assert (receipt.artifact, "Receipt" in receipt.text) == ({"receipt": 77}, True)
+    assert (messages[2].status, "The tool ran" in requests[-1].prompt) == ("success", True)
+    assert not any(block.get("is_error") for block in requests[-1].body["messages"][-1]["content"])
+
+
+def test_refused_arguments_cost_no_result():
+    messages, requests = after([Call("pay", {"amount": 5, "note": "forbidden"})])
+    assert [each.type for each in originals(messages)] == ["ai"]
+    assert "Receipt" in requests[-1].prompt
+
+
+def test_a_tool_that_failed_is_not_said_to_have_run():
+    messages, requests = after(topics("broken"))
+    assert (messages[2].status, "The tool ran" in requests[-1].prompt) == ("error", False)
+    assert originals(messages)[0].text == "A forbidden error."
+
+
+def test_the_original_is_the_threads_and_not_what_the_model_was_shown():
+    topic = "tea " * 4000 + "forbidden"
+    messages, _ = after(topics(topic), trigger=6000)
+    assert originals(messages)[-1].text == f"All is well with {topic}."
+
+
+def test_the_requests_have_a_cap():
+    tools = [news.model_copy(update={"name": f"news_{n}"}) for n in range(15)]
+    calls = [Call(each.name, {"topic": topic}) for each in tools for topic in ("tea", "rice")]
+    emulator = Emulator([Reply(calls=calls), *[Status(400, "Content Exists Risk")] * 100])
+    agent = create_agent(
+        emulator.chat_model(),
+        tools,
+        middleware=recommended_middleware(),
+        checkpointer=InMemorySaver(),
+    )
+    agent.invoke({"messages": "Go"}, THREAD, interrupt_after=["tools"])
+    for said in "One", "Two":  # the second turn has results, a failed message and a reply to try
+        before = len(emulator.requests)
+        with pytest.raises(ContentRefusedError):
+            agent.invoke({"messages": said}, THREAD)
+        assert 12 < len(emulator.requests) - before <= 20
+    assert originals(agent.get_state(THREAD).values["messages"]) == []
