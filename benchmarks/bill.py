@@ -27,6 +27,7 @@ from langchain_core._api import LangChainBetaWarning
 from langchain_core.messages import HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_deepseek_messages.errors import SettingsWarning
@@ -182,6 +183,18 @@ def with_the_time(request):
     return f"{PROMPT}It is 09:{len(request.messages):02}."
 
 
+def timed_chat(*middleware, turns=30):
+    numbers = count()
+    model = model_on(lambda request: text(f"Answer {next(numbers)}", 400), thinking=False)
+    agent = create_agent(
+        model, system_prompt=PROMPT, middleware=middleware, checkpointer=InMemorySaver()
+    )
+    for turn in range(turns):
+        agent.invoke(
+            {"messages": text(f"Question {turn}", 200)}, {"configurable": {"thread_id": 1}}
+        )
+
+
 def many_tools(middleware, turns=30):
     """Use another of 200 tools on every fifth turn, searching for it first where that is needed."""
     tools = [
@@ -262,6 +275,14 @@ WORK = {
         "as it is": partial(agent, 30, ours(with_the_time)),
         "PromptCacheMiddleware": partial(agent, 30, ours(with_the_time, PromptCacheMiddleware())),
         "a fixed prompt": partial(agent, 30),
+    },
+    "30-turn chat with the time in the prompt": {
+        "as it is": partial(timed_chat, with_the_time),
+        "PromptCacheMiddleware": partial(timed_chat, with_the_time, PromptCacheMiddleware()),
+        "PromptCacheMiddleware(keep_old_prompts=True)": partial(
+            timed_chat, with_the_time, PromptCacheMiddleware(keep_old_prompts=True)
+        ),
+        "a fixed prompt": timed_chat,
     },
     "30 turns with 200 tools": {
         "all bound": partial(many_tools, ours()),

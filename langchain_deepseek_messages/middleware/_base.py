@@ -25,6 +25,7 @@ from langchain_core.runnables import (
     RunnableSerializable,
     RunnableWithFallbacks,
 )
+from langchain_core.runnables.configurable import DynamicRunnable
 
 from .._config.call_config import CallConfig
 from .._flow import drivers
@@ -92,8 +93,11 @@ def first_choice(model: Any) -> Any:
 
 
 def _selected(model: object) -> object:
-    """Return the model that this run's config picks, if `init_chat_model` left that open."""
-    if isinstance(model, RunnableSerializable):  # unlike a configurable model
+    """Return the model that this run's config picks, if it is configurable."""
+    if isinstance(model, DynamicRunnable):  # from `configurable_fields` or its alternatives
+        chosen, _ = model.prepare()
+        return chosen
+    if isinstance(model, RunnableSerializable):  # unlike what `init_chat_model` leaves open
         return model
     # It has no public accessor, but it hands out the methods of the model that it would call.
     return getattr(getattr(model, "get_num_tokens_from_messages", None), "__self__", model)

@@ -2,23 +2,25 @@
 
 The first system prompt and tools are the baseline, which every later request repeats. Each change
 is sent as an update inside the history. The ledger, in the agent's state, lists the baseline and
-the updates. It lives in users' checkpoints, so every version must stay readable. Version 2 adds
-`prompt_digest`. A ledger that cannot be used reads as empty, which starts a new baseline.
+the updates.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any, Literal, NotRequired
+from typing import Any, NotRequired
 
-from langchain.agents.middleware.types import AgentState, ExtendedModelResponse, ModelRequest
+from langchain.agents.middleware.types import (
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+)
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableWithFallbacks
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
-from typing_extensions import TypedDict
 
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow
@@ -38,9 +40,11 @@ from ._base import (
     Send,
     config_of,
     intercept,
+    is_users_turn,
     with_prompt,
 )
 from ._compaction.summary import answer_tool_names, is_summary_request
+from ._prompt_ledger import Entry, Ledger, read_ledger, without_withdrawn, write_ledger
 from ._sealed import Sealed, seal, unseal
 
 _STATE_KEY = "deepseek_prompt_cache"
@@ -49,21 +53,6 @@ _BYPASSED = (
     "that middleware."
 )
 _FREE_CHARACTERS = 4096  # old prompts this short are kept, since a cache miss would cost more
-
-
-class Entry(TypedDict):
-    """The baseline, or one change to it."""
-
-    reply_id: str  # the first reply that saw it; the entry goes just before that message
-    prompt: str | None  # the whole prompt as it was sent, or None if it did not change
-    tools: list[str]  # the tools that it adds
-
-
-class Ledger(TypedDict):
-    version: Literal[2]
-    model: str
-    entries: list[Entry]
-    prompt_digest: NotRequired[str]  # stands for a baseline prompt that is too long to keep
 
 
 @dataclass(frozen=True)
@@ -101,23 +90,33 @@ class PromptCacheMiddleware(ModelCallMiddleware):
     The first prompt and tools stay as they were, and each change goes out as an update inside
     the history. List it after any middleware that swaps the model. With another provider's model,
     or at an endpoint without in-history updates, it changes nothing.
+
+    Args:
+        keep_old_prompts: At a user's turn, an earlier prompt stays in the request only if the new
+            one starts with it. True keeps them all, which saves a cache miss. The model can then
+            still read a prompt that you have withdrawn.
     """
 
     state_schema = _PromptCacheState
+
+    def __init__(self, keep_old_prompts: bool = False) -> None:
+        self._keep_old_prompts = keep_old_prompts
 
     def _call_model(self, request: ModelRequest[Any], send: Send) -> Flow[Response]:
         model: object = request.model
         if isinstance(model, RunnableWithFallbacks) and config_of(model.runnable, {}):
             return (yield from self._call_with_fallbacks(request, send, model))
+        stored = unseal(request.state.get(_STATE_KEY))
+        withdraws = not self._keep_old_prompts and is_users_turn(request.state["messages"])
+        ledger = None
         if config_of(model, {}) is None:
-            return (yield from send(request))
-        planner = _Planner(request)
-        response = yield from send(intercept(request, planner.call))
-        reply = response.result[0] if response.result else AIMessage("")
-        if not planner.was_called and read_fingerprint(reply.response_metadata):
-            warn(_BYPASSED, SettingsWarning)
-        ledger = planner.ledgers.get(reply.id)
-        if ledger is None or ledger == unseal(request.state.get(_STATE_KEY)):
+            response = yield from send(request)
+        else:
+            planner = _Planner(request, stored, withdraws=withdraws)
+            response = yield from send(intercept(request, planner.call))
+            ledger = planner.ledger_after(response)
+        # If another model took the user's turn, the old prompts must not come back later in it.
+        if ledger == stored or (ledger is None and not withdraws):
             return response
         return ExtendedModelResponse(response, Command(update={_STATE_KEY: seal(ledger)}))
 
@@ -139,12 +138,19 @@ class PromptCacheMiddleware(ModelCallMiddleware):
 class _Planner:
     """Rewrites what the model is finally invoked with."""
 
-    def __init__(self, request: ModelRequest[Any]) -> None:
-        self._stored = unseal(request.state.get(_STATE_KEY))
+    def __init__(self, request: ModelRequest[Any], stored: object, *, withdraws: bool) -> None:
+        self._stored = stored
+        self._withdraws = withdraws
         self._answer_tools = answer_tool_names(request)
-        self.was_called = False
-        self.ledgers: dict[str | None, Ledger] = {}
-        """What to store, by the id of each reply. Other middleware may ask for several."""
+        self._was_called = False
+        self._ledgers: dict[str | None, Ledger] = {}  # other middleware may ask for several replies
+
+    def ledger_after(self, response: ModelResponse[Any]) -> Ledger | None:
+        """Return what to store, or None if this reply did not answer a planned request."""
+        reply = response.result[0] if response.result else AIMessage("")
+        if not self._was_called and read_fingerprint(reply.response_metadata):
+            warn(_BYPASSED, SettingsWarning)
+        return self._ledgers.get(reply.id)
 
     def call(
         self,
@@ -153,7 +159,7 @@ class _Planner:
         system: SystemMessage | None,
         history: list[BaseMessage],
     ) -> Flow[AIMessage]:
-        self.was_called = True
+        self._was_called = True
         plan = self._plan(self._stored, model, system, history)
         if plan is None:
             return (yield from invoke(model, with_prompt(system, history)))
@@ -165,7 +171,7 @@ class _Planner:
                 raise
             plan = fresh
             reply = yield from invoke(*_apply(plan, model))
-        self.ledgers[reply.id] = plan.ledger_after(reply.id or "")
+        self._ledgers[reply.id] = plan.ledger_after(reply.id or "")
         return reply
 
     def _plan(
@@ -180,7 +186,7 @@ class _Planner:
             for name, tool in list(tools.items())
             if name in self._answer_tools or (config.tools_in_history and is_deferred(tool))
         ]
-        plan = plan_request(ledger, system, history, tools, config)
+        plan = plan_request(ledger, system, history, tools, config, withdraws=self._withdraws)
         return plan and replace(plan, tools=plan.tools + untracked)
 
 
@@ -195,12 +201,16 @@ def plan_request(
     messages: Sequence[BaseMessage],
     tools: Mapping[str, Any],
     config: CallConfig,
+    *,
+    withdraws: bool,
 ) -> CachePlan | None:
     """Return the request to send instead, or None to send the one that was given."""
     if not (config.system_in_history or config.tools_in_history) or _changes_tools(system):
         return None
     prompt = system_text(system.content, 0) if system else ""
     entries = read_ledger(stored, config.model.name, prompt)
+    if withdraws:
+        entries = without_withdrawn(entries, prompt)
     present = {message.id for message in messages}
     # A summary is asked for under the prompt and tools that the cache holds, so nothing changes.
     is_replay = is_summary_request(messages)
@@ -307,42 +317,3 @@ def _update_message(entry: Entry, opening: list[str]) -> SystemMessage:
         for name in entry["tools"]
     ]
     return SystemMessage(content, additional_kwargs={MODE_KEY: "replace"})
-
-
-def write_ledger(model: str, entries: list[Entry], *, keep_text: bool) -> Ledger:
-    if keep_text:
-        return {"version": 2, "model": model, "entries": entries}
-    baseline, *updates = entries
-    return {
-        "version": 2,
-        "model": model,
-        "entries": [{**baseline, "prompt": ""}, *updates],
-        "prompt_digest": _digest(baseline["prompt"] or ""),
-    }
-
-
-def read_ledger(stored: Any, model: str, current_prompt: str) -> list[Entry]:
-    """Return the entries of a sound ledger for this model, or else none."""
-    match stored:
-        case {"version": 1 | 2, "entries": [{"prompt": str()}, *_] as entries}:
-            if stored.get("model") != model or not all(map(_is_entry, entries)):
-                return []
-        case _:
-            return []
-    baseline, *updates = stored["entries"]
-    if "prompt_digest" not in stored:
-        return [baseline, *updates]
-    if stored["prompt_digest"] != _digest(current_prompt):
-        return []
-    return [{**baseline, "prompt": current_prompt}, *updates]  # type: ignore[typeddict-item]
-
-
-def _is_entry(entry: object) -> bool:
-    match entry:
-        case {"reply_id": str(), "prompt": str() | None, "tools": list(tools)}:
-            return all(isinstance(name, str) for name in tools)
-    return False
-
-
-def _digest(prompt: str) -> str:
-    return hashlib.sha256(prompt.encode(errors="surrogatepass")).hexdigest()

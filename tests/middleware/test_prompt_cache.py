@@ -11,22 +11,25 @@ from deepagents.backends import FilesystemBackend
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     AgentMiddleware,
+    ModelFallbackMiddleware,
     SummarizationMiddleware,
     dynamic_prompt,
     wrap_model_call,
 )
 from langchain.chat_models import base, init_chat_model
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import cache
 from langchain_deepseek_messages import errors, register_provider
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 from langchain_deepseek_messages.middleware._sealed import seal
-from langchain_deepseek_messages.testing import Emulator, Status
+from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
 from tests.support import KEY, THREAD, get_time, get_weather
 
+KEEPING = PromptCacheMiddleware(keep_old_prompts=True)
 DEFERRED = {"defer_loading": True}
 NOTICE = "The earlier system instructions no longer apply. These replace them.\n\n"
 
@@ -48,11 +51,11 @@ class Setup(AgentMiddleware):
         return await self.wrap_model_call(request, handler)
 
 
-def run(*turns, others=(), cached=True, first="Go", is_async=False, bound=None, **settings):
+def run(*turns, others=(), ours=(KEEPING,), first="Go", is_async=False, bound=None, **settings):
     """Build a new agent for each turn, so that only the checkpoint carries anything over."""
     emulator, saver = Emulator(lambda request: "OK"), InMemorySaver()
     for number, turn in enumerate(turns):
-        middleware = [*others, Setup(*turn), *[PromptCacheMiddleware()] * cached]
+        middleware = [*others, Setup(*turn), *ours]
         model = emulator.chat_model(**settings)
         model = model.bind(**bound) if bound else model
         agent = create_agent(
@@ -71,7 +74,7 @@ def extensions(requests):
 
 
 def test_every_prompt_of_a_changing_30_turn_agent_extends_the_one_before():
-    with_it, without = cache.run_agent([PromptCacheMiddleware()]), cache.run_agent([])
+    with_it, without = cache.run_agent([KEEPING]), cache.run_agent([])
     assert (cache.rewritten_prompts(with_it), cache.rewritten_prompts(without)) == (0, 11)
     assert cache.uncached_share(with_it) < cache.uncached_share(without) / 5
     assert "phase 9" in with_it[-1].prompt
@@ -92,6 +95,86 @@ def test_changes_go_out_inside_the_history(is_async):
         "get_weather",
         NOTICE + "A",
     ]
+
+
+def on_defaults(*prompts, tools=()):
+    turns = zip(prompts, tools or ["time"] * len(prompts), strict=True)
+    return run(*turns, ours=[PromptCacheMiddleware()])
+
+
+def test_a_withdrawn_prompt_is_withdrawn():
+    _, *later = on_defaults("You serve an admin: SECRET.", *["You serve a guest."] * 2)
+    assert not any("SECRET" in each.prompt or NOTICE in each.prompt for each in later)
+    assert (later[0].body["system"], extensions(later)) == ("You serve a guest.", [True])
+
+
+def test_a_prompt_that_only_grows_keeps_the_cache():
+    assert all(extensions(on_defaults("A", "A B", "A B", "A B C")))
+
+
+def test_a_withdrawn_addition_goes_and_the_prompt_and_tools_around_it_stay():
+    tools = ["time", "time", "weather time", "weather time"]
+    _, _, before, last = on_defaults("A", "A B", "A B SECRET", "A B C", tools=tools)
+    assert ("SECRET" in last.prompt, newest_prompt(last)) == (False, "A B C")
+    assert last.body["messages"][:6] == before.body["messages"][:6]
+    assert "tool_addition" in str(last.body["messages"][6])
+
+
+def phases(script, *others):
+    """Return a function that takes a turn with a tool call, under two prompts."""
+    emulator, prompts = Emulator(script), []
+    middleware = [*others, dynamic_prompt(lambda request: prompts[0]), PromptCacheMiddleware()]
+
+    def get_time() -> str:
+        """Get the time."""
+        del prompts[0]
+        return "Noon."
+
+    agent = create_agent(
+        emulator.chat_model(), [get_time], middleware=middleware, checkpointer=InMemorySaver()
+    )
+
+    def turn(first, second, said="Go"):
+        prompts[:] = first, second
+        agent.invoke({"messages": said}, THREAD)
+        return emulator.requests
+
+    return turn
+
+
+ASKING = Reply(calls=[Call("get_time")])
+
+
+def test_within_a_run_a_change_is_an_update_until_the_users_next_turn():
+    turn = phases([ASKING, "OK"] * 2)
+    turn("SECRET", "B")
+    requests = turn("B", "C")
+    assert extensions(requests) == [True, False, True]
+    assert ["SECRET" in each.prompt for each in requests] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("said", "stays"),
+    [
+        ([HumanMessage("Feedback", additional_kwargs={"lc_source": "rubric"})], True),
+        (["Go", HumanMessage("A skill", additional_kwargs={"lc_source": "skills"})], False),
+        (
+            ["Go", AIMessage("Noted."), HumanMessage("Hm", additional_kwargs={"lc_source": "x"})],
+            False,
+        ),
+    ],
+)
+def test_only_the_users_own_message_begins_a_turn(said, stays):
+    turn = phases([ASKING, "OK"] * 2)
+    turn("SECRET", "SECRET")
+    assert ("SECRET" in turn("B", "B", said)[2].prompt) == stays
+
+
+def test_a_prompt_stays_withdrawn_if_a_fallback_took_the_users_turn():
+    spare = Emulator([ASKING]).chat_model(model="deepseek-v4-pro")
+    turn = phases([ASKING, "OK", Status(402), "OK"], ModelFallbackMiddleware(spare))
+    turn("SECRET", "SECRET")
+    assert "SECRET" not in turn("B", "B")[-1].prompt
 
 
 def test_it_sees_through_a_binding():
@@ -144,7 +227,7 @@ def test_it_recovers_after_summarization():
 )
 def test_where_an_update_cannot_go_it_changes_nothing(options):
     turns = [("A", "time"), ("B", "weather time")]
-    with_it, without = run(*turns, **options), run(*turns, cached=False, **options)
+    with_it, without = run(*turns, **options), run(*turns, ours=(), **options)
     assert [request.prompt for request in with_it] == [request.prompt for request in without]
 
 
@@ -157,7 +240,7 @@ def test_a_route_with_only_one_capability():
 
 def test_another_model_is_left_alone():
     model = GenericFakeChatModel(messages=iter(["Hi"]))
-    agent = create_agent(model, middleware=[PromptCacheMiddleware()], checkpointer=InMemorySaver())
+    agent = create_agent(model, middleware=[KEEPING], checkpointer=InMemorySaver())
     assert agent.invoke({"messages": "Go"}, THREAD)["messages"][-1].text == "Hi"
     assert agent.get_state(THREAD).values.keys() == {"messages"}
 
@@ -166,7 +249,7 @@ def thread_with(model, prompts, said="On"):
     """Take one turn for each prompt, and return the agent."""
     saver = InMemorySaver()
     for prompt in prompts:
-        middleware = [Setup(prompt, "time"), PromptCacheMiddleware()]
+        middleware = [Setup(prompt, "time"), KEEPING]
         agent = create_agent(
             model, [get_weather, get_time], middleware=middleware, checkpointer=saver
         )
@@ -260,7 +343,7 @@ def test_in_any_order_the_newest_prompt_is_what_the_model_would_have_seen(step):
     others = [counting, prepending, remembering][::step]
     without = three_turns(create_agent, others, system_prompt="A.")
     for place in range(4):
-        middleware = [*others[:place], PromptCacheMiddleware(), *others[place:]]
+        middleware = [*others[:place], KEEPING, *others[place:]]
         with_it = three_turns(create_agent, middleware, system_prompt="A.")
         assert list(map(newest_prompt, with_it)) == [each.body["system"] for each in without]
         assert all(extensions(with_it))
@@ -272,7 +355,7 @@ def test_a_deep_agents_skills_and_memory_are_in_every_update(tmp_path):
     (tmp_path / "skills/knots/SKILL.md").write_text("---\nname: knots\ndescription: Ties.\n---\n")
     backend = FilesystemBackend(tmp_path, virtual_mode=True)
     options = {"backend": backend, "skills": ["/skills/"], "memory": ["/AGENTS.md"]}
-    with_it = three_turns(create_deep_agent, [counting, PromptCacheMiddleware()], **options)
+    with_it = three_turns(create_deep_agent, [counting, KEEPING], **options)
     for part in "Remember the milk.", "knots", "There are 5 messages.":
         assert part in newest_prompt(with_it[-1])
     assert all(extensions(with_it))
@@ -287,7 +370,7 @@ def test_a_model_that_later_middleware_swaps_in_gets_the_plain_request():
         return handler(request.override(model=other.chat_model()) if is_last else request)
 
     with pytest.warns(errors.SettingsWarning, match="List it after"):
-        three_turns(create_agent, [counting, PromptCacheMiddleware(), swapping], system_prompt="A.")
+        three_turns(create_agent, [counting, KEEPING, swapping], system_prompt="A.")
     assert other.requests[0].body["system"] == "A. There are 5 messages."
 
 
@@ -303,7 +386,7 @@ def test_it_follows_a_configurable_model_to_the_runs_choice(monkeypatch, chosen,
         api_key=KEY,
         http_client=httpx.Client(transport=emulator.transport),
     )
-    middleware = [counting, PromptCacheMiddleware()]
+    middleware = [counting, KEEPING]
     agent = create_agent(
         model, [get_time], system_prompt="A.", middleware=middleware, checkpointer=InMemorySaver()
     )
@@ -311,6 +394,18 @@ def test_it_follows_a_configurable_model_to_the_runs_choice(monkeypatch, chosen,
     for _ in range(2):
         agent.invoke({"messages": "Go"}, config)
     assert extensions(emulator.requests) == [takes_updates]
+
+
+def test_it_follows_configurable_fields():
+    emulator = Emulator(lambda request: "OK")
+    model = emulator.chat_model().configurable_fields(temperature=ConfigurableField("heat"))
+    thread_with(model, "AB")
+    assert extensions(emulator.requests) == [True]
+
+
+def test_a_calls_system_argument_stays_in_every_prompt():
+    requests = run(("A", "time"), ("B", "time"), bound={"system": "First"})
+    assert (extensions(requests), newest_prompt(requests[1])) == ([True], f"First\n\n{NOTICE}B")
 
 
 def test_a_users_own_update_goes_as_written():
@@ -323,7 +418,7 @@ def test_a_ledger_of_version_2_still_gives_the_same_request(name, prompt):
     """Commit d033f38 wrote the file, with the next request that it sent, less the replies."""
     stored = json.loads((Path(__file__).parent / "stored/ledger_2.json").read_text())[name]
     emulator = Emulator(["OK"])
-    middleware = [Setup(prompt, "weather time"), PromptCacheMiddleware()]
+    middleware = [Setup(prompt, "weather time"), KEEPING]
     agent = create_agent(
         emulator.chat_model(),
         [get_weather, get_time],
