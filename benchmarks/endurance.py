@@ -16,11 +16,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_deepseek_messages import DeepSeekError, DeepSeekWarning
-from langchain_deepseek_messages.middleware import (
-    CompactionMiddleware,
-    ModerationRecoveryMiddleware,
-    PromptCacheMiddleware,
-)
+from langchain_deepseek_messages.middleware import CompactionMiddleware, recommended_middleware
 from langchain_deepseek_messages.testing import Call, Cut, Emulator, Reply, Stall, Status
 
 WINDOW = 48_000
@@ -113,8 +109,11 @@ class World:
             return f"{'You read pages with care. ' * 150}This is phase {self.phase}."
 
         model = self.emulator.chat_model(timeout=0.2)
-        shorten = SHORTENERS[shortener](model)
-        middleware = [shorten, ModerationRecoveryMiddleware(), prompt, PromptCacheMiddleware()]
+        ours = [
+            SHORTENERS[shortener](model) if isinstance(each, CompactionMiddleware) else each
+            for each in recommended_middleware()
+        ]
+        middleware = [prompt, *ours]
         return create_agent(model, [read], middleware=middleware, checkpointer=InMemorySaver())
 
 

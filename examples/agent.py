@@ -8,6 +8,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_deepseek_messages.diagnostics import explain_thread
+from langchain_deepseek_messages.middleware import recommended_middleware
 from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, Reply
 
@@ -53,7 +54,12 @@ def ask(agent, question):
     print()
 
 
-agent = create_agent(chat_model(SCRIPT), [get_weather, get_time], checkpointer=InMemorySaver())
+agent = create_agent(
+    chat_model(SCRIPT),
+    [get_weather, get_time],
+    middleware=recommended_middleware(),
+    checkpointer=InMemorySaver(),
+)
 
 with track_spend(limit=0.10) as spend:
     ask(agent, "What are the weather and the time in Hangzhou?")

@@ -30,7 +30,8 @@ from langchain_core.stores import ByteStore
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from pydantic import BaseModel
 
-from langchain_deepseek_messages import ChatDeepSeekMessages, errors, middleware
+from langchain_deepseek_messages import ChatDeepSeekMessages, errors
+from langchain_deepseek_messages.middleware import recommended_middleware
 from langchain_deepseek_messages.spend import SpendStore, track_spend
 
 
@@ -107,13 +108,9 @@ def build_agent(checkpointer, tools=(), **settings):
         max_tokens=8000,  # each call reserves this much of its tenant's budget
         **settings,
     )
-    recommended = [
-        middleware.CompactionMiddleware(),
-        middleware.LoopGuardMiddleware(),
-        middleware.ModerationRecoveryMiddleware(),
-        middleware.PromptCacheMiddleware(),
-    ]
-    return create_agent(model, tools, middleware=recommended, checkpointer=checkpointer)
+    return create_agent(
+        model, tools, middleware=recommended_middleware(), checkpointer=checkpointer
+    )
 
 
 async def reply(agent, thread_id, content, send):
@@ -122,12 +119,10 @@ async def reply(agent, thread_id, content, send):
     stream = agent.astream({"messages": [HumanMessage(content)]}, config, stream_mode="messages")
     try:
         async with asyncio.timeout(TURN_SECONDS), aclosing(stream):
-            async for chunk, _ in stream:
-                if isinstance(chunk, AIMessageChunk):
-                    if shown and shown[0].id != chunk.id:  # a new reply begins
-                        shown.clear()
-                    shown.append(chunk)
-                if isinstance(chunk, AIMessage):
+            async for chunk, metadata in stream:
+                # A tool may call a model too, and that reply is not for the user.
+                if isinstance(chunk, AIMessage) and metadata["langgraph_node"] != "tools":
+                    follow(chunk, shown, send)
                     show(chunk, send)
     except asyncio.CancelledError:
         await keep_unfinished(agent, config, shown)
@@ -140,12 +135,25 @@ async def reply(agent, thread_id, content, send):
         send("error", apology or "Something went wrong. Try again.")
 
 
+def follow(chunk, shown, send):
+    """Keep the current reply's chunks in `shown`, and take back a reply that never ended."""
+    if shown and shown[0].id != chunk.id:  # a new reply begins
+        if shown[-1].chunk_position != "last":
+            send("retract", "This reply broke off, so it begins again.")
+        shown.clear()
+    if isinstance(chunk, AIMessageChunk):
+        shown.append(chunk)
+
+
 def show(chunk, send):
     if thought := chunk.additional_kwargs.get("reasoning_content"):
         send("reasoning", thought)
     if chunk.text:
         send("text", chunk.text)
-    if chunk.response_metadata.get("stop_reason") == "refusal":
+    stop_reason = chunk.response_metadata.get("stop_reason")
+    if stop_reason == "tool_use":  # which ends a reply: a later retraction leaves this one
+        send("tool", "Using a tool.")
+    if stop_reason == "refusal":
         send("retract", "Moderation refused this reply.")
 
 

@@ -1,4 +1,4 @@
-"""An agent whose system prompt changes every turn, with and without PromptCacheMiddleware."""
+"""An agent whose system prompt grows every turn, with and without the recommended middleware."""
 
 from itertools import repeat
 
@@ -7,12 +7,13 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import dynamic_prompt
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langchain_deepseek_messages.middleware import PromptCacheMiddleware
+from langchain_deepseek_messages.middleware import recommended_middleware
 
 
 @dynamic_prompt
 def with_progress(request):
-    return f"You take notes. This is turn {len(request.messages) // 2 + 1}. Reply with one word."
+    done = [f"Page {page} is done." for page in range(len(request.messages) // 2)]
+    return " ".join(["You take notes. Reply with one word.", *done])
 
 
 def cached_share_of_last_turn(model, middleware, topic):
@@ -26,5 +27,5 @@ def cached_share_of_last_turn(model, middleware, topic):
 
 model = chat_model(repeat("Noted."))
 without = cached_share_of_last_turn(model, [with_progress], "tea")
-with_it = cached_share_of_last_turn(model, [with_progress, PromptCacheMiddleware()], "rice")
+with_it = cached_share_of_last_turn(model, [with_progress, *recommended_middleware()], "rice")
 print(f"Cached input on the sixth turn: {without:.0%} without the middleware, {with_it:.0%} with.")

@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_deepseek_messages.errors import AttachmentWarning, HistoryWarning
 from langchain_deepseek_messages.spend import track_spend
-from langchain_deepseek_messages.testing import Call, Emulator, Reply, Stall, Status
+from langchain_deepseek_messages.testing import Call, Cut, Emulator, Reply, Stall, Status
 from tests.support import b64, get_weather, picture
 
 STORY = Reply("Once upon a time there was a shop.", thinking="They want a story.")
@@ -171,3 +171,42 @@ async def test_a_refused_reply_is_retracted_and_the_services_words_are_only_logg
     assert "retract" in await ask(backend, "One.")
     assert await ask(backend, "Two.") == {"error": "Something went wrong. Try again."}
     assert "Insufficient Balance" in caplog.text
+
+
+async def replies_on_screen(backend):
+    """Act as a client does: `tool` ends a reply, and `retract` removes the current one."""
+    replies, kinds = [""], []
+
+    def send(kind, text):
+        kinds.append(kind)
+        if kind == "tool":
+            replies.append("")
+        elif kind in ("text", "retract"):
+            replies[-1] = replies[-1] + text if kind == "text" else ""
+
+    await backend.chat("acme", "t", "Go.", send)
+    return replies, kinds
+
+
+async def test_a_broken_start_is_retracted_and_an_earlier_reply_stays(start):
+    backend, _ = start([OSLO, Cut(STORY, -4), STORY], [get_weather])
+    replies, kinds = await replies_on_screen(backend)
+    assert (replies, kinds.count("retract")) == ([OSLO.text, STORY.text], 1)
+    saved = [each.text for each in await backend.history("acme", "t") if each.type == "ai"]
+    assert saved == replies
+
+
+async def test_if_every_stream_breaks_the_thread_has_what_the_user_saw(start):
+    backend, _ = start(lambda request: Cut(STORY, -4))
+    (reply,), kinds = await replies_on_screen(backend)
+    assert (kinds.count("retract"), kinds[-1]) == (2, "error")
+    assert [each.text for each in await backend.history("acme", "t")] == ["Go.", reply]
+
+
+async def test_a_model_that_a_tool_calls_is_not_shown(start):
+    async def get_weather(city: str) -> str:
+        """Ask another model."""
+        return (await Emulator(["Private."]).chat_model().ainvoke(city)).text
+
+    backend, _ = start([OSLO, "Sunny."], [get_weather])
+    assert (await replies_on_screen(backend))[0] == [OSLO.text, "Sunny."]

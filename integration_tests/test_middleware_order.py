@@ -6,28 +6,16 @@ import pytest
 from langchain.agents import middleware as lc
 
 from benchmarks.bill import SETTINGS, text
-from langchain_deepseek_messages.middleware import (
-    CompactionMiddleware,
-    LoopGuardMiddleware,
-    ModerationRecoveryMiddleware,
-    PromptCacheMiddleware,
-)
+from langchain_deepseek_messages.middleware import recommended_middleware
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
-from tests.middleware.reader import Reader, asks_for_summary, compaction
+from tests.middleware.reader import TRIGGER, Reader, asks_for_summary
 from tests.support import quietly
 
 LIMITS = {"max_tokens": 500, "max_retries": 0}
 
 
-def in_order(*others, compactor=None):
-    return [
-        *others,
-        compactor or compaction(),
-        LoopGuardMiddleware(),
-        ModerationRecoveryMiddleware(),
-        PromptCacheMiddleware(),
-        lc.ModelRetryMiddleware(initial_delay=0),
-    ]
+def in_order(*others, trigger=TRIGGER):
+    return [*others, *recommended_middleware(trigger), lc.ModelRetryMiddleware(initial_delay=0)]
 
 
 def router(model):
@@ -85,7 +73,7 @@ def test_each_of_ours_does_its_job_after(name):
 
     reader.emulator._responder = faulty
     other = WRAPPERS[name](reader.emulator.chat_model(**SETTINGS, **LIMITS))
-    reader.middleware = in_order(changing, other, compactor=CompactionMiddleware())
+    reader.middleware = in_order(changing, other, trigger=None)
     with quietly():
         assert reader.ask("TASK", 10)["messages"][-1].text == "Done."
 

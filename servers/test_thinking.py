@@ -11,12 +11,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from pydantic import BaseModel
 
 from langchain_deepseek_messages import ChatDeepSeekMessages
-from langchain_deepseek_messages.middleware import (
-    CompactionMiddleware,
-    LoopGuardMiddleware,
-    ModerationRecoveryMiddleware,
-    PromptCacheMiddleware,
-)
+from langchain_deepseek_messages.middleware import recommended_middleware
 from langchain_deepseek_messages.spend import track_spend
 from servers import hosts
 from tests.support import THREAD, add_up
@@ -62,17 +57,11 @@ def connect(host, sent):
         )
 
 
-def recommended_agent(model, checkpointer=None, **compaction):
-    middleware = [
-        CompactionMiddleware(**compaction),
-        LoopGuardMiddleware(),
-        ModerationRecoveryMiddleware(),
-        PromptCacheMiddleware(),
-    ]
+def recommended_agent(model, checkpointer=None, trigger=None):
     return create_agent(
         model,
         [get_temperature],
-        middleware=middleware,
+        middleware=recommended_middleware(trigger),
         checkpointer=checkpointer,
         system_prompt=PROMPT,
     )
@@ -170,7 +159,7 @@ def test_a_fact_outlives_the_messages_that_a_summary_replaces(connect, sent):
                 "see a museum in the afternoon, and go to bed early after a good dinner."
             ),
         ]
-    agent = recommended_agent(connect(thinking=False), trigger=600, keep=60)
+    agent = recommended_agent(connect(thinking=False), trigger=600)
     answer = ask(agent, *history, "What is the code of my locker?")[-1]
     assert fact in json.dumps(sent[0])
     assert fact not in json.dumps(sent[-1])

@@ -1,9 +1,8 @@
 """Middleware for `create_agent` and deep agents. It needs the `agents` extra.
 
-Each class wraps the agent's call of the model, and rewrites the request on its way there. Only
-moderation recovery edits the thread's own messages. List them after other middleware, in the order
-`CompactionMiddleware`, `LoopGuardMiddleware`, `ModerationRecoveryMiddleware`,
-`PromptCacheMiddleware`. Only `ModelRetryMiddleware` goes after them.
+Give an agent `middleware=recommended_middleware()`, after any middleware of your own. Each class in
+that list wraps the agent's call of the model, and rewrites the request on its way there. Only
+moderation recovery edits the thread's own messages.
 """
 
 try:

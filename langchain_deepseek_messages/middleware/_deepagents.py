@@ -1,11 +1,7 @@
 """Gives deep agents, and each of their subagents, the recommended middleware."""
 
-from typing import Any
-
 from ._compaction import CompactionMiddleware
-from ._loop_guard import LoopGuardMiddleware
-from ._moderation import ModerationRecoveryMiddleware
-from ._prompt_cache import PromptCacheMiddleware
+from ._recommended import recommended_middleware
 
 # deepagents finds a profile by a model's `ls_provider`, or by the prefix of a name given as text.
 _PROVIDERS = ("deepseek", "deepseek_messages")
@@ -19,7 +15,7 @@ class _ProfileCompaction(CompactionMiddleware):
 
 
 def register_deepagents_profile(*, trigger: int | None = None) -> None:
-    """Add this package's four middleware to every deep agent and subagent on a DeepSeek model.
+    """Add `recommended_middleware()` to every deep agent and subagent on a DeepSeek model.
 
     Call it before `create_deep_agent`. Compaction takes the place of deepagents' summarization.
     `ChatDeepSeek` gets the profile too, since deepagents cannot tell it from our model.
@@ -30,11 +26,9 @@ def register_deepagents_profile(*, trigger: int | None = None) -> None:
     from deepagents import HarnessProfile, register_harness_profile
     from deepagents.middleware import SummarizationMiddleware
 
-    middleware: list[Any] = [
-        _ProfileCompaction(trigger),
-        LoopGuardMiddleware(),
-        ModerationRecoveryMiddleware(),
-        PromptCacheMiddleware(),
+    middleware = [
+        _ProfileCompaction(trigger) if isinstance(each, CompactionMiddleware) else each
+        for each in recommended_middleware()
     ]
     profile = HarnessProfile(
         extra_middleware=middleware, excluded_middleware=frozenset({SummarizationMiddleware})

@@ -8,10 +8,14 @@ from ._compaction import CompactionMiddleware
 from ._loop_guard import LoopGuardMiddleware
 from ._moderation import ModerationRecoveryMiddleware
 from ._prompt_cache import PromptCacheMiddleware
+from ._stream_retry import StreamRetryMiddleware
 
 
 def recommended_middleware(trigger: int | None = None) -> list[AgentMiddleware[Any, Any, Any]]:
     """Return a new list of all the middleware that an agent should have. List your own before it.
+
+    It summarizes a long thread, stops a loop, recovers from a refusal by moderation, keeps the
+    prompt cache warm, and asks again when a streamed answer breaks off.
 
     Args:
         trigger: Summarize the older part of a thread when a request would have more tokens than
@@ -22,4 +26,5 @@ def recommended_middleware(trigger: int | None = None) -> list[AgentMiddleware[A
         LoopGuardMiddleware(),
         ModerationRecoveryMiddleware(),
         PromptCacheMiddleware(),
+        StreamRetryMiddleware(),
     ]
