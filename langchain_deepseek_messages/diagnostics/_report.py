@@ -8,7 +8,7 @@ import html
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 
@@ -201,7 +201,7 @@ def _row(number: int, position: int, reply: AIMessage) -> ReplyRow:
     cost = cost_of(reply)
     summary_cost = cost_of(reply, SUMMARY_COST_KEY)
     window = fingerprint.get("context_window") or Catalog().resolve(model or "?").context_window
-    used = _request_tokens(reply)[0] + usage.get("output_tokens", 0)
+    used = _request_tokens(reply).sent + usage.get("output_tokens", 0)
     return ReplyRow(
         number=number,
         message_index=position,
@@ -216,20 +216,27 @@ def _row(number: int, position: int, reply: AIMessage) -> ReplyRow:
     )
 
 
-def _request_tokens(reply: AIMessage) -> tuple[int, int]:
-    """Return the input and cached tokens of the call's first request, as far as is known."""
+class _InputTokens(NamedTuple):
+    sent: int
+    cached: int
+
+
+def _request_tokens(reply: AIMessage) -> _InputTokens:
+    """Return the input tokens of the call's first request, as far as is known."""
     usage: Any = reply.usage_metadata or {}
     fingerprint: Any = read_fingerprint(reply.response_metadata) or {}
     cached = usage.get("input_token_details", {}).get("cache_read", 0)
     total = usage.get("input_tokens", 0)
-    return fingerprint.get("input_tokens", total), fingerprint.get("cached_tokens", cached)
+    return _InputTokens(
+        fingerprint.get("input_tokens", total), fingerprint.get("cached_tokens", cached)
+    )
 
 
 def _with_miss(row: ReplyRow, previous: AIMessage, reply: AIMessage, starts: list[int]) -> ReplyRow:
     if row.cached_tokens is None or is_from_llm_cache(reply):
         return row
     sent, cached = _request_tokens(reply)
-    missed = min(_request_tokens(previous)[0], sent) - cached
+    missed = min(_request_tokens(previous).sent, sent) - cached
     before, now = (read_fingerprint(each.response_metadata) for each in (previous, reply))
     found: list[str] = []
     if before and now:
