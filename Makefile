@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Tests start many Python processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chat test lint bench bench-admission bench-store bill soak endurance test-lowest test-newest test-postgres test-servers test-thinking
+.PHONY: demo chat test lint bench bench-admission bench-store bill soak endurance test-lowest test-newest test-postgres test-langgraph test-servers test-thinking
 
 demo: $(VENV)/demo.stamp
 	LIVE=$(LIVE) $(BIN)/python examples/agent.py
@@ -57,6 +57,13 @@ test-newest: $(BIN)/uv
 test-postgres: $(VENV)/postgres.stamp
 	integration_tests/with_postgres.sh $(BIN)/pytest -q -k postgres \
 		integration_tests/test_checkpoints.py integration_tests/test_spend_store.py
+
+# LangGraph's server pins packages that the `dev` extra needs newer, so it gets its own environment.
+test-langgraph: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)-langgraph
+	$(BIN)/uv pip install -q --python $(VENV)-langgraph -e ".[agents,sql,testing]" \
+		"langgraph-cli[inmem]>=0.4.40" hypothesis pytest pytest-asyncio pytest-benchmark pytest-socket
+	$(VENV)-langgraph/bin/pytest -q servers/test_langgraph.py $(ARGS)
 
 # Needs micromamba, and about 4 GB in $(SERVERS).
 test-servers: $(VENV)/dev.stamp $(addprefix $(SERVERS)/,llama ollama litellm smol.gguf)
