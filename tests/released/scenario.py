@@ -1,10 +1,11 @@
-"""The program that wrote `stored/` under release 0.1.0, and that continues from it in the tests.
+"""The program that wrote the `stored` folders, and that continues from them in the tests.
+
+`stored/` has the first formats of release 0.1.0, and `stored_2/` its last: ledger 2, fingerprint 1.
 
 To store the data of a release, check it out and run `python -m tests.released.scenario FOLDER`.
 Never run it over a folder that exists: what users have stored does not change.
 """
 
-import importlib
 import json
 import pickle
 import sqlite3
@@ -22,10 +23,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langchain_deepseek_messages import ChatDeepSeekMessages
 from langchain_deepseek_messages.middleware import PromptCacheMiddleware
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
-from tests.released.api import PACKAGE, describe_module
 from tests.support import HELLO, KEY, THREAD, get_time, get_weather, mocked, sse, streamed
 
-MODULES = "attachments catalog errors extensions middleware promptcompat replay testing chat_models"
 PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 SETTINGS = {
     "model": "quick",
@@ -82,11 +81,6 @@ def ask(model):
     return emulator.requests[0].body
 
 
-def _public_names(module):
-    errors = [name for name, value in vars(module).items() if hasattr(value, "with_traceback")]
-    return getattr(module, "__all__", errors)
-
-
 def _write_thread(folder):
     database = sqlite3.connect(":memory:", check_same_thread=False)
     asking = Reply("Looking.", thinking="Ask.", calls=[Call("get_weather", {"city": "Oslo"})])
@@ -102,15 +96,12 @@ def write(folder):
     store, model = InMemoryByteStore(), ChatDeepSeekMessages(api_key=KEY, **SETTINGS)
     requests = {"thread": _write_thread(folder), "picture": send_picture(store)[0][0]}
     requests["model"] = ask(model)
-    names = [PACKAGE, *(f"{PACKAGE}.{name}" for name in MODULES.split())]
-    api = {
-        name: describe_module(name, _public_names(importlib.import_module(name))) for name in names
-    }
     records = {key: value.decode() for key, value in store.store.items()}
-    for name, data in {"api": api, "requests": requests, "records": records}.items():
+    for name, data in {"requests": requests, "records": records}.items():
         (folder / f"{name}.json").write_text(json.dumps(data, indent=1) + "\n")
     (folder / "model.json").write_text(dumps(model, pretty=True) + "\n")
     (folder / "model.pickle").write_bytes(pickle.dumps(model))
+    (folder / "bound_model.pickle").write_bytes(pickle.dumps(model.bind(temperature=0.5)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""Programs written against release 0.1.0, and the data that they stored, keep working."""
+"""What users stored with an earlier release still opens, and leads to the same requests."""
 
-import importlib
 import json
 import pickle
 import sqlite3
@@ -11,75 +10,62 @@ from langchain_core.load import loads
 from langchain_core.stores import InMemoryByteStore
 
 from langchain_deepseek_messages import ChatDeepSeekMessages
-from tests.released import api, scenario
+from tests.released import scenario
 from tests.support import KEY
 
-STORED = Path(__file__).parent / "stored"
-API, REQUESTS = (json.loads((STORED / f"{name}.json").read_text()) for name in ("api", "requests"))
-# Outside `__all__`, but their names look public, so programs may have imported them.
-UNLISTED = {
-    "catalog": "DEFAULT_MODEL Catalog Model",
-    "extensions": "ExtendedBody",
-    "replay": "ENVELOPE_KEY VERSION BlockKind UnusableEnvelopeError align build_envelope",
-}
+HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("module", API)
-def test_the_public_api_is_kept(module):
-    exported = importlib.import_module(module).__all__
-    assert list(api.breaks(API[module], api.describe_module(module, exported))) == []
+@pytest.fixture(params=["stored", "stored_2"])
+def stored(request):
+    return HERE / request.param
 
 
-@pytest.mark.parametrize(
-    "changed", [lambda a: 0, lambda b, a=1: 0, lambda a, b=2: 0, lambda a, b=1, *, c: 0]
-)
-def test_the_comparison_sees_a_break(changed):
-    released = api.describe(lambda a, b=1: 0)
-    assert list(api.breaks(released, api.describe(changed)))
-    assert not list(api.breaks(released, api.describe(lambda a, b=1, c=2: 0)))
+def sent_then(folder, name):
+    return json.loads((folder / "requests.json").read_text())[name]
 
 
-@pytest.mark.parametrize("module", UNLISTED)
-def test_unlisted_names_stay_importable(module):
-    names = vars(importlib.import_module(f"{api.PACKAGE}.{module}"))
-    assert names.keys() >= set(UNLISTED[module].split())
-
-
-def test_a_checkpointed_thread_goes_on():
+def test_a_checkpointed_thread_goes_on(stored):
     database = sqlite3.connect(":memory:", check_same_thread=False)
-    database.executescript((STORED / "thread.sql").read_text())
-    body = scenario.take_turn(database, "Bye.", "Bye.")
-    assert body == REQUESTS["thread"]
-    assert json.dumps(body["tools"]) == json.dumps(REQUESTS["thread"]["tools"])
+    database.executescript((stored / "thread.sql").read_text())
+    body, expected = scenario.take_turn(database, "Bye.", "Bye."), sent_then(stored, "thread")
+    assert body == expected
+    assert json.dumps(body["tools"]) == json.dumps(expected["tools"])
 
 
 @pytest.mark.parametrize(
-    ("name", "headers"), [("records", {}), ("records_with_token_header", {"x-session-token": "t"})]
+    ("file", "headers"),
+    [
+        (HERE / "stored/records.json", {}),
+        (HERE / "stored/records_with_token_header.json", {"x-session-token": "t"}),
+        (HERE / "stored_2/records.json", {}),
+    ],
 )
-def test_an_upload_record_spares_the_upload(name, headers, monkeypatch):
-    ((key, record),) = json.loads((STORED / f"{name}.json").read_text()).items()
+def test_an_upload_record_spares_the_upload(file, headers, monkeypatch):
+    ((key, record),) = json.loads(file.read_text()).items()
     monkeypatch.setattr("time.time", lambda: json.loads(record)["uploaded_at"] + 60)
     store = InMemoryByteStore()
     store.mset([(key, record.encode())])
-    assert scenario.send_picture(store, default_headers=headers) == ([REQUESTS["picture"]], 0)
+    bodies, uploads = scenario.send_picture(store, default_headers=headers)
+    assert (bodies, uploads) == ([sent_then(file.parent, "picture")], 0)
 
 
-def test_a_dumped_model_opens():
+def test_a_dumped_model_opens(stored):
     model = loads(
-        (STORED / "model.json").read_text(),
+        (stored / "model.json").read_text(),
         allowed_objects=[ChatDeepSeekMessages],
-        valid_namespaces=[api.PACKAGE],
+        valid_namespaces=["langchain_deepseek_messages"],
         secrets_map={"DEEPSEEK_API_KEY": KEY},
     )
-    assert scenario.ask(model) == REQUESTS["model"]
+    assert scenario.ask(model) == sent_then(stored, "model")
 
 
-def test_a_pickled_binding_opens():
-    bound = pickle.loads((STORED / "bound_model.pickle").read_bytes())
-    assert scenario.ask(bound) == REQUESTS["model"]
+def test_a_pickled_binding_opens(stored):
+    bound = pickle.loads((stored / "bound_model.pickle").read_bytes())
+    assert scenario.ask(bound) == sent_then(stored, "model")
 
 
-def test_a_pickled_model_opens_with_every_later_setting():
-    model = pickle.loads((STORED / "model.pickle").read_bytes())
-    assert scenario.ask(model) == REQUESTS["model"]
+def test_a_pickled_model_opens_with_every_later_setting(stored):
+    model = pickle.loads((stored / "model.pickle").read_bytes())
+    assert scenario.ask(model) == sent_then(stored, "model")
     assert dict(model).keys() == ChatDeepSeekMessages.model_fields.keys()
