@@ -67,6 +67,7 @@ class Model:
     name: str
     context_window: int | None = None
     max_output_tokens: int | None = None
+    last_updated: date | None = None  # the version that DeepSeek serves
     images: bool = False
     documents: bool = False
     in_history_updates: bool = False  # of the prompt and of tools, on the official endpoint
@@ -91,6 +92,7 @@ _MODELS = {
             DEFAULT_MODEL,
             1_048_576,
             393_216,
+            date(2026, 12, 14),
             images=True,
             documents=True,
             in_history_updates=True,
@@ -100,6 +102,7 @@ _MODELS = {
             "deepseek-v4-pro",
             1_048_576,
             393_216,
+            date(2026, 8, 13),
             documents=True,
             web_tools=False,
             list_prices=_list_prices(USD=(1.32, 0.044, 3.96), CNY=(9, 0.30, 27)),

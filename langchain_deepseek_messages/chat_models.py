@@ -439,8 +439,9 @@ class ChatDeepSeekMessages(MarksBatches, BaseChatModel, _TypedSettings):
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(restored_state(state, type(self)))
-        derived = self._resolve_model_profile()
-        if self.profile in (None, derived):
+        stored, derived = self.profile, self._resolve_model_profile()
+        # The first pickles hold the profile that was derived then, which had fewer keys.
+        if stored is None or ("name" in stored and stored.items() <= (derived or {}).items()):
             self.profile = derived
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:

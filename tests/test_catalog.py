@@ -53,3 +53,14 @@ def test_flash_is_known_and_its_name_is_sent_as_given(name):
 def test_other_models_are_not_taken_for_flash(name, has_context):
     profile = ChatDeepSeekMessages(model=name, base_url=RESELLER).profile
     assert (profile["image_inputs"], "max_input_tokens" in profile) == (False, has_context)
+
+
+def test_the_profile_says_what_is_known_of_the_host():
+    flash, pro = (
+        ChatDeepSeekMessages(model=name) for name in ("deepseek-flash", "deepseek-v4-pro")
+    )
+    hosted = ChatDeepSeekMessages(model="my-distill", base_url="http://127.0.0.1:9")
+    assert [model.profile["attachment"] for model in (flash, pro, hosted)] == [True, True, False]
+    assert (flash.profile["status"], pro.profile["last_updated"]) == ("active", "2026-08-13")
+    assert flash.profile["cache"] == {"implicit": True, "explicit": False}
+    assert hosted.profile.keys().isdisjoint({"cache", "last_updated", "status"})

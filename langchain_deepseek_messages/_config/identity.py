@@ -45,6 +45,7 @@ def build_profile(config: CallConfig) -> ModelProfile:
         "tool_choice": True,
         "tool_call_streaming": True,
         "structured_output": False,  # True would make agents rely on a format that is ignored
+        "attachment": model.images or documents,
         "temperature": True,
         "mid_conversation_system_messages": config.system_in_history,
         "mid_conversation_tools": config.tools_in_history,
@@ -53,6 +54,10 @@ def build_profile(config: CallConfig) -> ModelProfile:
         profile["max_input_tokens"] = model.context_window
     if model.max_output_tokens:
         profile["max_output_tokens"] = model.max_output_tokens
+    if config.is_official and model.last_updated:  # another host has its own versions and cache
+        profile["status"] = "active"
+        profile["last_updated"] = model.last_updated.isoformat()
+        profile["cache"] = {"implicit": True, "explicit": False}
     return cast(ModelProfile, DerivedProfile(profile))
 
 

@@ -80,7 +80,6 @@ class PromptLog:
     def __init__(
         self,
         mode: SystemUpdates | None,
-        warnings: object = None,
         *,
         in_history: bool,
         first: object = None,

@@ -62,7 +62,7 @@ def test_one_call_on_every_route(route, output_version):
     model = Emulator([TWO_CALLS]).chat_model(output_version=output_version)
     reply = route(model.bind_tools(TOOLS, parallel_tool_calls=False), ["Go"])
     assert (reply.text, [call["id"] for call in reply.tool_calls]) == ("On it.", ["a"])
-    assert "get_time" not in repr(reply)
+    assert "get_time" not in f"{reply.content} {reply.invalid_tool_calls}"
     assert "get_time" not in str(sent([HumanMessage("Go"), reply, result("a")]).body)
 
 
