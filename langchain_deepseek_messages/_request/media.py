@@ -252,9 +252,8 @@ def _decode_text(source: Source, label: str) -> Decoded:
 def _labelled(document: Decoded, title: str, context: str) -> str:
     name = f"Document: {' '.join(title.split())}" if title else "Document"
     guess = f" (encoding guessed: {document.guessed_encoding})" if document.guessed_encoding else ""
-    return "\n".join(
-        filter(None, [f"[{name}{guess}]", context, document.text, "[End of document]"])
-    )
+    lines = [f"[{name}{guess}]", context, document.text, "[End of document]"]
+    return "\n".join(filter(None, lines))
 
 
 def leftover_fields(block: Json, *, is_replaced: bool) -> Json:

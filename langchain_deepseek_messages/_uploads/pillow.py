@@ -21,10 +21,8 @@ from .slices import count_slices, scale_to_fit, slice_boxes
 
 T = TypeVar("T")
 
-MAX_SLICES = 30
-"""For one page."""
-MAX_PIECES = 100
-"""For one file: its pages, or their slices."""
+MAX_SLICES = 30  # of one page
+MAX_PIECES = 100  # of one file: its pages, or their slices
 _MAX_FRAMES = 10 * MAX_PIECES  # a page may come with previews
 _MAX_PIXELS_OF_ALL_PAGES = 1_000_000_000  # a hundred pages at 300 dpi
 
@@ -117,10 +115,8 @@ class PillowFile(ImageFile):
     def _opened(self) -> Iterator[Image.Image]:
         safe = [name for name in Image.ID if name not in _RUNS_GHOSTSCRIPT]
         formats = [self.kind] if self.kind else safe
-        with (
-            self._explained(),
-            closing(Image.open(io.BytesIO(self.data), formats=formats)) as image,
-        ):
+        file = io.BytesIO(self.data)
+        with self._explained(), closing(Image.open(file, formats=formats)) as image:
             self._format = self.kind or str(image.format).lower()
             self._check_pixels(image)
             yield image
@@ -187,9 +183,8 @@ class PillowFile(ImageFile):
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as cause:
             raise self._refusal(self._blame_for_pixels(cause)) from None
         except MemoryError:
-            raise self._refusal(
-                "cannot be decoded, because the process ran out of memory"
-            ) from None
+            problem = "cannot be decoded, because the process ran out of memory"
+            raise self._refusal(problem) from None
         except Exception as cause:  # each decoder, and each plugin, fails in a way of its own
             known = self.kind or self._format
             problem = f"is a damaged {known.upper()} image" if known else _UNKNOWN_FORMAT

@@ -283,10 +283,16 @@ def test_a_photo_with_damaged_exif_is_still_turned_upright():
 
 def test_without_pillow_bytes_go_as_they_are(monkeypatch):
     wide, bitmap = picture(5000, 1, seed=1), picture(kind="BMP", seed=1)
+    cut = [picture(kind=kind)[:-20] for kind in ("PNG", "JPEG", "WEBP")]
     monkeypatch.setitem(sys.modules, "PIL", None)
     assert uploaded(wide) == wide
     with pytest.raises(UnsupportedContentError, match="`images` extra"):
         uploaded(bitmap)
+    for data in cut:
+        with pytest.raises(UnsupportedContentError, match="damaged"):
+            uploaded(data)
+    count = Emulator([]).chat_model().get_num_tokens_from_messages
+    assert count([HumanMessage([image_block(wide + b"new")])]) // 1024 == 1
 
 
 @pytest.fixture

@@ -122,7 +122,7 @@ def _without_image(last: Rejected, place: Sequence[int], tries: int) -> Request 
     refused request costs nothing.
     """
     request, blocks = last.request, last.body.blocks
-    sent = {item for item in blocks if blocks[item][-1]["type"] == "image"}
+    sent = {item for item in blocks if any(block["type"] == "image" for block in blocks[item])}
     named = _image_at(place, last.body)
     if named and named.placeholder is None:
         return None
