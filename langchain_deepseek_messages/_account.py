@@ -123,7 +123,7 @@ class Api:
     account: Account
     timeout: float
     max_retries: int
-    outage_timeout: float | None = None
+    outage_timeout: float | None
 
     def with_header(self, name: str, value: str) -> "Api":
         return replace(self, endpoint=self.endpoint.with_header(name, value))

@@ -31,7 +31,5 @@ reader of a stream can close a cycle of waits. Threads and event loops share the
     fan_out.py     leaders and followers (rule 5)
     slots.py       the concurrency limit, fixed or learned from 429s
     readers.py     who is reading a stream, and deadlocks (rule 6)
-
-`shared_budget.py` is a `Budget` that several processes share. `worker.py` runs its transactions on
-the tables in `database.py`.
+    store/         a `Budget` that several processes share through a database
 """

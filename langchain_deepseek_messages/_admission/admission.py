@@ -263,6 +263,8 @@ class Admission:
         seconds = max(min(backoff(self._holds), seconds_left), _retry_after(error))
         self._holds += 1
         self.ticket.excuse_until(time.monotonic() + seconds)
+        for budget in self._claims:  # whose waiters in other workers hear only of progress
+            budget.moved_at = time.monotonic()
         logger.info("Waiting out an outage, and retrying in %.1f s, after %s", seconds, error.code)
         return seconds
 

@@ -1,6 +1,7 @@
 """Finds the prefixes of a request, so that a fan-out can wait for the cache, or be told to."""
 
 import re
+from typing import NamedTuple
 from zlib import crc32
 
 from .._admission.fan_out import FanOut
@@ -26,6 +27,13 @@ _AHEAD_OF_HISTORY = (
     "tools",
 )
 _FILE_ID = re.compile(rb'"file_id":"[^"]*"')
+
+
+class _Mark(NamedTuple):
+    """Stands for a prefix of a prompt."""
+
+    length: int
+    checksum: int
 
 
 class Warming:
@@ -64,24 +72,24 @@ class Warming:
                 SettingsWarning,
             )
 
-    def _missed(self, usage: Json) -> list[tuple[int, int]]:
+    def _missed(self, usage: Json) -> list[_Mark]:
         total = usage_metadata(usage)["input_tokens"]
         hit_share = usage.get("cache_read_input_tokens", 0) / max(total, 1)
-        return [mark for mark in self._marks if mark[0] > hit_share * self._size]
+        return [mark for mark in self._marks if mark.length > hit_share * self._size]
 
     @cached_property
-    def _marks(self) -> list[tuple[int, int]]:
-        """Return the length and checksum of ever longer prefixes, in the order of the prompt."""
+    def _marks(self) -> list[_Mark]:
+        """Return the marks of ever longer prefixes, in the order of the prompt."""
         body = self._body
         head = encode([body.fields.get(name) for name in _AHEAD_OF_HISTORY])
         # A file stands for far more text than its id.
         prompt = head + _FILE_ID.sub(
-            lambda id: id[0].ljust(2 * _LONG_BYTES), body.content[body.turns]
+            lambda found: found.group().ljust(2 * _LONG_BYTES), body.content[body.turns]
         )
         self._size = len(prompt)
         marks, checksum, start, end = [], 0, 0, _LONG_BYTES
         while end <= len(prompt):
             checksum = crc32(prompt[start:end], checksum)
-            marks.append((end, checksum))
+            marks.append(_Mark(end, checksum))
             start, end = end, end + end // _STEP_SHARE
         return marks

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from pydantic import Field
 
@@ -80,11 +80,11 @@ class _Parsing:
 class FilesApi:
     """The Files requests of one call."""
 
-    def __init__(self, api: Api, payer: Any = None) -> None:
+    def __init__(self, api: Api, payer: Payer) -> None:
         self.endpoint, self.account = api.endpoint, api.account
         self._api = api.with_files()
         self._url = f"{api.endpoint.root}/files"
-        self._payer: Payer = payer
+        self._payer = payer
         self._uncharged: set[_Parsing] = set()
 
     def with_timeout(self, seconds: float) -> Self:
@@ -96,7 +96,7 @@ class FilesApi:
         """Upload a file that is no part of a request, and so reserves its own fee."""
         pages = yield from _pages_of(file)
         upload = self._upload(file, pages)
-        if pages and self._payer:
+        if pages:
             upload = self._payer.prepay(self._api, pages, upload)
         return (yield from upload)
 
@@ -160,8 +160,7 @@ class FilesApi:
             self._uncharged.remove(parsing)
         except KeyError:
             return
-        if self._payer:
-            self._payer.charge_pages(parsing.pages, time.monotonic() - parsing.sent_at, end)
+        self._payer.charge_pages(parsing.pages, time.monotonic() - parsing.sent_at, end)
 
     def page(
         self, limit: int, after_id: str | None = None, before_id: str | None = None

@@ -68,6 +68,8 @@ class Simulation:
             while more := {j for j in running if j not in excused and self._may_wait(j, excused)}:
                 excused |= more
             for job in running:
+                if self._may_wait_for_money(job, excused - {job}):
+                    self._lacked_money_at[job] = self._server.now()
                 self._idle_samples[job] = 0 if job in excused else self._idle_samples[job] + 1
                 if self._idle_samples[job] == GRACE_SAMPLES:
                     self._breach("waited for no reason", job)
@@ -81,10 +83,11 @@ class Simulation:
 
     def _may_wait(self, job, ahead):
         """Return True if the calls ahead may hold the money, the lead or the slot that it needs."""
-        if any(self._may_lack_money(job, each, ahead) for each in job.tenant.budgets):
-            self._lacked_money_at[job] = self._server.now()
-            return True
-        return self._may_follow(job, ahead) or self._may_lack_slot(job, ahead)
+        reasons = self._may_wait_for_money, self._may_follow, self._may_lack_slot
+        return any(reason(job, ahead) for reason in reasons)
+
+    def _may_wait_for_money(self, job, ahead):
+        return any(self._may_lack_money(job, budget, ahead) for budget in job.tenant.budgets)
 
     def _may_lack_money(self, job, budget, ahead):
         reserved = self._most_reserved(budget, ahead)
