@@ -12,8 +12,10 @@ from integration_tests.support import (
     echo,
     every_backend,  # noqa: F401
 )
-from langchain_deepseek_messages.errors import RateLimitError, RequestTimeoutError
+from langchain_deepseek_messages import ChatDeepSeekMessages
+from langchain_deepseek_messages.errors import RateLimitError, RequestTimeoutError, TransportError
 from langchain_deepseek_messages.extensions import Contribution
+from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Emulator, Stall, Status
 from tests.support import HELLO, b64, mocked, sse, start, streamed
 
@@ -272,3 +274,27 @@ def test_an_upload_that_was_turned_away_is_sent_again(status, pauses):
     emulator = Emulator(["Read."])
     emulator.files.faults = [Status(status)]
     assert emulator.chat_model().invoke(pdf(0)).text == "Read."
+
+
+@pytest.mark.parametrize(("is_listening", "fee"), [(True, 0.000225), (False, 0)])
+async def test_an_upload_is_billed_if_it_is_dropped_and_not_if_it_never_connects(
+    is_listening, fee, backend
+):
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"%PDF-")
+        writer.close()
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1") as server:
+        model = ChatDeepSeekMessages(
+            base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}",
+            api_key="key",
+            http_backend=backend,
+            max_retries=1,
+            models={"deepseek-flash": {"prices": {"input": 1, "cache_read": 1, "output": 1}}},
+        )
+        if not is_listening:
+            server.close()
+        with track_spend() as spend, pytest.raises(TransportError):
+            await model.files.aupload(b"%PDF-1.7", "a.pdf", purpose="text_recognition")
+        await model.aclose()
+    assert spend.total == pytest.approx(fee)
