@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from langchain_deepseek_messages.errors import ReplyWarning, ToolChoiceError
 from langchain_deepseek_messages.middleware import recommended_middleware
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
-from tests.support import QUICK_ROUTES, get_time, sent
+from tests.support import QUICK_ROUTES, get_time, quietly, sent
 
 SCHEMA = {
     "type": "object",
@@ -51,6 +51,15 @@ def test_a_call_that_stays_invalid_never_runs(route, output_version):
     with pytest.warns(ReplyWarning, match="do not match the tool's schema"):
         reply = route(WAYS["bind_tools"](model), "Go")
     assert (reply.tool_calls, len(reply.invalid_tool_calls)) == ([], 1)
+
+
+@pytest.mark.parametrize("is_cached", [True, False], ids=["cached", "not streamed"])
+def test_an_invalid_call_stays_invalid_when_langchain_rebuilds_the_message(route, is_cached):
+    settings = {"cache": InMemoryCache()} if is_cached else {"disable_streaming": True}
+    model = WAYS["bind_tools"](Emulator(lambda request: paying("all")).chat_model(**settings))
+    with quietly():
+        replies = [route(model, "Go") for _ in range(2)]
+    assert [reply.tool_calls for reply in replies] == [[], []]
 
 
 @pytest.mark.parametrize("bind", WAYS.values(), ids=WAYS)

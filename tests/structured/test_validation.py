@@ -134,6 +134,28 @@ def test_the_reason_names_the_fault_in_the_branch_that_was_meant(value, reason):
         ask(schema, {"a": value})
 
 
+def tagged(tag, **fields):
+    return {"type": "object", "properties": {"tag": {"const": tag}, **fields}, "required": ["tag"]}
+
+
+def test_the_reason_follows_the_tag_of_a_union():
+    schema = {"properties": {"a": {"oneOf": [tagged("x"), tagged("y", b={"type": "null"})]}}}
+    with pytest.raises(StructuredOutputError, match=r"\$\.a\.b: 1 is not"):
+        ask(schema, {"a": {"tag": "y", "b": 1}})
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_a_deep_fault_in_a_union_that_contains_itself_is_found(keyword):
+    node = {"$ref": "#/properties/root"}
+    schema = {"properties": {"root": {keyword: [tagged(tag, child=node) for tag in "abc"]}}}
+    good, bad = {"tag": "a"}, {"tag": "z"}
+    for _ in range(40):
+        good, bad = {"child": good, "tag": "c"}, {"child": bad, "tag": "c"}
+    assert ask(schema, {"root": good}) == {"root": good}
+    with pytest.raises(StructuredOutputError, match=r"\$\.root: The schema does not allow"):
+        ask(schema, {"root": bad})
+
+
 def test_a_reference_is_never_fetched(tmp_path):
     (file := tmp_path / "never.json").write_text("false")
     with socket.create_server(("127.0.0.1", 0)) as server:

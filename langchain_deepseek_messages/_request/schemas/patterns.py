@@ -137,7 +137,7 @@ def _respell_member(member: re.Match[str]) -> str:
     if member["low"]:
         return f"{_respell_character(member['low'])}-{_respell_character(member['high'])}"
     if text.startswith("[:"):
-        return _POSIX_MEMBERS[text]
+        return _POSIX_MEMBERS[text]  # a rarer class has the pattern left out
     is_at_an_end = member.start() == 0 or member.end() == len(whole)
     return text if text == "-" and is_at_an_end else _respell_character(text)
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from ..._support.forking import importing
 from ..._wire.json import Json, encode
 from .patterns import without_shorthands
-from .references import Path
+from .references import Path, can_inline, has_references
 from .repair import RepairedSchema
 
 if TYPE_CHECKING:
@@ -36,19 +36,20 @@ def _validator(schema_as_sent: bytes, has_unicode_patterns: bool) -> "Draft20201
     schema = from_json(schema_as_sent)
     if has_unicode_patterns:
         with suppress(ValueError):  # a pattern is too large in Unicode, as it is for pydantic
-            return Draft202012Validator(_Explicit(schema, unicode=True).schema, retriever=_refuse)
-    return Draft202012Validator(_Explicit(schema, unicode=False).schema, retriever=_refuse)
+            return Draft202012Validator(_Checkable(schema, unicode=True).schema, retriever=_refuse)
+    return Draft202012Validator(_Checkable(schema, unicode=False).schema, retriever=_refuse)
 
 
 def _refuse(uri: str) -> NoReturn:
     raise ValueError("A schema's references are never fetched.")
 
 
-class _Explicit(RepairedSchema):
-    """A copy that spells out OpenAPI's `nullable`, and the shorthand classes of its patterns."""
+class _Checkable(RepairedSchema):
+    """A copy for the validator, with `nullable` and the patterns' shorthands spelled out."""
 
     def __init__(self, original: Json, *, unicode: bool) -> None:
         self._unicode = unicode
+        self._is_recursive = not can_inline(original)
         super().__init__(original)
 
     def _pattern(self, pattern: str) -> str | None:
@@ -56,10 +57,28 @@ class _Explicit(RepairedSchema):
         return repaired and without_shorthands(repaired, unicode=self._unicode)
 
     def _copy(self, schema: Any, source: Path, place: Path) -> Any:
-        if not (isinstance(schema, dict) and schema.get("nullable")):
+        if not isinstance(schema, dict):
             return super()._copy(schema, source, place)
         self._copied_to.setdefault(id(schema), place)
-        return {"if": {"type": "null"}, "else": super()._copy(schema, source, (*place, "else"))}
+        is_quiet = place[-1:] == ("if",)  # a condition reports no errors
+        rules = _with_quiet_unions(schema) if self._is_recursive and not is_quiet else schema
+        if schema.get("nullable"):
+            return {"if": {"type": "null"}, "else": super()._copy(rules, source, (*place, "else"))}
+        return super()._copy(rules, source, place)
+
+
+def _with_quiet_unions(schema: Json) -> Json:
+    """Have a union report one error, if several of its branches may lead back to it.
+
+    The errors of every branch, at every level of a value, would take exponential time and memory.
+    """
+    for keyword in "anyOf", "oneOf":
+        branches = schema.get(keyword, ())
+        if sum(map(has_references, branches)) > 1:
+            quiet = {"if": {keyword: branches}, "else": False}
+            schema = {key: rule for key, rule in schema.items() if key != keyword}
+            schema["allOf"] = [*schema.get("allOf", ()), quiet]
+    return schema
 
 
 def _most_specific(error: "ValidationError") -> "ValidationError":
@@ -68,7 +87,12 @@ def _most_specific(error: "ValidationError") -> "ValidationError":
     meant = [errors for errors in branches if not any(_is_other_type(e, error) for e in errors)]
     if not meant or not all(meant):  # a branch with no error means that `oneOf` matched twice
         return error
-    return _most_specific(min(meant, key=len)[0])
+    return _most_specific(min(meant, key=_distance)[0])
+
+
+def _distance(errors: list["ValidationError"]) -> tuple[bool, int]:
+    """Rank a branch. One whose constant differs is for another kind of object."""
+    return any(error.kind.name == "const" for error in errors), len(errors)
 
 
 def _is_other_type(error: "ValidationError", union: "ValidationError") -> bool:
@@ -79,6 +103,7 @@ def _described(error: "ValidationError") -> str:
     """Keep both ends of a long message: it starts with the value, and ends with the rule."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
     message, half = error.message, _MAX_PROBLEM_CHARACTERS // 2
+    message = message.replace("False schema does not allow", "The schema does not allow", 1)
     if len(message) > _MAX_PROBLEM_CHARACTERS:
         message = f"{message[:half]} … {message[-half:]}"
     return f"${''.join(steps)}: {message}"
