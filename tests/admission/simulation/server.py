@@ -55,10 +55,9 @@ class Server(httpx.BaseTransport, httpx.AsyncBaseTransport):
                 await asyncio.sleep(LATENCY)
         except asyncio.CancelledError:
             attempt.cost = _cost_of_input(request)
+            self.close_attempt(attempt)
             raise
-        finally:
-            self._finish(attempt, response)
-        return response
+        return self._finish(attempt, response)
 
     def close_attempt(self, attempt):
         attempt.closed_at = self.now()
