@@ -5,16 +5,11 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import dynamic_prompt
 
 from langchain_deepseek_messages.diagnostics import explain_thread
-from langchain_deepseek_messages.middleware import (
-    CompactionMiddleware,
-    LoopGuardMiddleware,
-    PromptCacheMiddleware,
-)
+from langchain_deepseek_messages.middleware import recommended_middleware
 from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, Reply
 
 PAGES = 24
-INSTRUCTIONS = "Summarize what you have read so far, and say which page is next. Call no tool."
 
 
 def read_page(number: int) -> str:
@@ -35,7 +30,7 @@ pages_asked = []
 
 def script(request):
     """Play a model that reads on past the last page, until it is told that it repeats itself."""
-    if INSTRUCTIONS in request.prompt:
+    if "replaced by a summary" in request.prompt[-1000:]:
         return " ".join(
             f"Page {page} says to keep the gate shut and the path clear." for page in pages_asked
         )
@@ -48,12 +43,7 @@ def script(request):
 agent = create_agent(
     chat_model(script, cache="documented"),
     [read_page],
-    middleware=[
-        CompactionMiddleware(trigger=15_000, instructions=INSTRUCTIONS),  # both are optional
-        LoopGuardMiddleware(),
-        with_progress,
-        PromptCacheMiddleware(),
-    ],
+    middleware=[with_progress, *recommended_middleware(trigger=15_000)],
 )
 with track_spend(limit=0.10) as spend:
     messages = agent.invoke({"messages": "Read the whole handbook. What does it say?"})["messages"]

@@ -1,20 +1,28 @@
 """Deep agents and their subagents, with compaction and the rest of the middleware."""
 
 import asyncio
+import json
 from itertools import count
+from unittest.mock import patch
 
+import httpx
 import pytest
 from deepagents import create_deep_agent
-from deepagents.backends import StateBackend
-from deepagents.middleware import SummarizationMiddleware, SummarizationToolMiddleware
+from deepagents.backends import FilesystemBackend, StateBackend
+from deepagents.middleware import (
+    FilesystemMiddleware,
+    SummarizationMiddleware,
+    SummarizationToolMiddleware,
+)
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware
 from langchain.chat_models import base
 from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import RemoveMessage
+from langchain_core.messages import HumanMessage, RemoveMessage
 from langchain_deepseek import ChatDeepSeek
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph_sdk.client import SyncLangGraphClient
 
 from benchmarks.bill import SETTINGS, own_profiles, text
 from langchain_deepseek_messages import errors, register_provider
@@ -22,14 +30,13 @@ from langchain_deepseek_messages.diagnostics import explain_thread
 from langchain_deepseek_messages.middleware import (
     CompactionMiddleware,
     LoopGuardMiddleware,
-    ModerationRecoveryMiddleware,
-    PromptCacheMiddleware,
+    recommended_middleware,
     register_deepagents_profile,
 )
 from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
 from tests.middleware.reader import asks_for_summary, summary, tokens
-from tests.support import KEY, THREAD, quietly
+from tests.support import KEY, THREAD, b64, picture, quietly
 
 TRIGGER = 9000
 LOOPBACK = "http://127.0.0.1:9"
@@ -60,12 +67,7 @@ def delegates(kind):
 
 
 def recommended():
-    return [
-        CompactionMiddleware(TRIGGER),
-        LoopGuardMiddleware(),
-        ModerationRecoveryMiddleware(),
-        PromptCacheMiddleware(),
-    ]
+    return recommended_middleware(TRIGGER)
 
 
 def playing(*lines, **options):
@@ -93,13 +95,14 @@ def say(agent, request="TASK"):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_profile_covers_each_kind_of_subagent(kind, own_list):
     register_deepagents_profile(trigger=TRIGGER)
-    work = [*reads(*range(14)), *reads(-1), *reads(*[99] * 6)]
+    work = [*reads(*range(14)), *reads(-1), *reads(*[99] * 3), "Stuck."]
     emulator = playing(delegates(kind), *work, "Done.")
 
     with pytest.warns(errors.HistoryWarning, match="withheld"):
         *_, report, answer = say(deep(emulator, middleware=own_list()))
 
-    assert (answer.text, "same results 6 times" in report.text) == ("Done.", True)
+    assert (report.text, answer.text) == ("Stuck.", "Done.")
+    assert "same tool calls 3 times" in emulator.requests[-2].prompt
     assert max(tokens(each) for each in emulator.requests if not asks_for_summary(each)) < 9200
     assert 2 <= sum(map(asks_for_summary, emulator.requests)) <= 5
 
@@ -109,7 +112,7 @@ def test_the_main_agent_is_covered_and_a_users_own_settings_win():
     register_deepagents_profile(trigger=TRIGGER)  # a second call replaces the first
     for own, summaries in ([], 1), ([CompactionMiddleware(50_000)], 0):
         emulator = playing(*reads(*range(5), *[99] * 4))
-        messages = say(deep(emulator, middleware=[*own, LoopGuardMiddleware(2)]))
+        messages = say(deep(emulator, middleware=[*own, LoopGuardMiddleware(2, stop_after=4)]))
         assert "same results 4 times" in messages[-1].text
         assert sum(map(asks_for_summary, emulator.requests)) == summaries
 
@@ -223,3 +226,49 @@ def test_a_summary_that_deepagents_wrote_before_is_kept_even_after_a_removal():
         False,
     ]
     assert second.startswith(first)
+
+
+def test_a_remote_fork_gets_the_compacted_thread():
+    runs = []
+
+    def platform(request):
+        runs.append(json.loads(request.content))
+        return httpx.Response(200, json={"thread_id": "thread", "run_id": "run"})
+
+    client = SyncLangGraphClient(
+        httpx.Client(base_url=LOOPBACK, transport=httpx.MockTransport(platform))
+    )
+    remote = {
+        "name": "remote",
+        "description": "Reads.",
+        "graph_id": "g",
+        "url": LOOPBACK,
+        "mode": "fork",
+    }
+    start = Call("start_async_task", {"description": "SUBTASK", "subagent_type": "remote"})
+    emulator = playing(*reads(*range(8)), Reply(calls=[start]), "Done.")
+
+    with patch("deepagents.middleware.async_subagents.get_sync_client", return_value=client):
+        say(deep(emulator, middleware=recommended(), subagents=[remote]))
+
+    forked = str(runs[-1]["input"]["messages"])
+    parts = ["TASK", "SUMMARY", "Page 7:", "SUBTASK", "Page 0:", "deepseek_compaction"]
+    assert [part in forked for part in parts] == [True, True, True, True, False, False]
+
+
+def test_moving_an_attachment_to_a_file_is_no_edit_but_swapping_it_is(tmp_path):
+    def photo(seed):
+        block = {"type": "image", "base64": b64(picture(seed=seed)), "mime_type": "image/png"}
+        return HumanMessage(["Look.", block], id="photo")
+
+    backend = FilesystemBackend(tmp_path, virtual_mode=True)
+    offloading = FilesystemMiddleware(backend=backend, offload_binary_content=True)
+    emulator = playing("Done.", "Done.", "Done.")
+    agent = deep(emulator, backend=backend, middleware=[offloading, *recommended()])
+    loaded = ["TASK", ("ai", "Yes."), photo(1), ("ai", text("Long", 7000)), "More"]
+
+    assert "base64" not in say(agent, loaded)[2].content[1]
+    say(agent, "On")
+    assert sum(map(asks_for_summary, emulator.requests)) == 1
+    say(agent, [photo(2), "Again"])
+    assert "SUMMARY 2" in emulator.requests[-1].prompt

@@ -6,7 +6,14 @@ from dataclasses import replace
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, RemoveMessage
 
 from .._request.messages import to_message
-from ._compacted.record import RECORD_KEY, Id, position_of, with_ids, without_record
+from ._compacted.record import (
+    RECORD_KEY,
+    Id,
+    position_of,
+    with_ids,
+    without_made_up_ids,
+    without_record,
+)
 from ._compacted.stored import CopiesInThread, named, write_anchor
 from ._compacted.view import View, split_opening
 
@@ -34,14 +41,12 @@ def prune_summarized(messages: Iterable[MessageLikeRepresentation]) -> list[Base
     given = [to_message(item, place) for place, item in enumerate(messages)]
     thread = with_ids(given)
     pruned = _pruned(thread)
-    update: list[BaseMessage] = []
-    for original, message in zip(given, thread, strict=True):
-        if (new := pruned.get(message.id)) == message:
-            continue
-        if original.id is None:  # an update can reach only a message that has an id
-            return [RemoveMessage(_REMOVE_ALL_MESSAGES), *pruned.values()]
-        update.append(new or RemoveMessage(original.id))
-    return update
+    changed = [message.id for message in thread if pruned.get(message.id) != message]
+    real_ids = {message.id for message in given}
+    if real_ids.issuperset(changed):
+        return [pruned.get(id) or RemoveMessage(str(id)) for id in changed]
+    # An update cannot reach a message that has no id, so this one writes the whole thread anew.
+    return [RemoveMessage(_REMOVE_ALL_MESSAGES), *without_made_up_ids(pruned.values(), given)]
 
 
 def _pruned(thread: list[BaseMessage]) -> dict[Id, BaseMessage]:

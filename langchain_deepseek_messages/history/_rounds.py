@@ -75,8 +75,20 @@ def has_user_request(messages: Sequence[BaseMessage]) -> bool:
     return any("lc_source" not in each.additional_kwargs for each in said_by_user(messages))
 
 
+def from_newest_user_message(request: list[BaseMessage]) -> list[BaseMessage]:
+    """Return the end of a request: the user's last message, and what middleware added after it."""
+    own = (place for place, each in enumerate(request) if has_user_request([each]))
+    return request[max(own, default=-1) :]
+
+
 def flatten(rounds: Iterable[Round]) -> list[BaseMessage]:
     return [message for round in rounds for message in round]
+
+
+def parts_counter(count_request: Counter) -> Counter:
+    """Leave out what a model of ours adds to every count, such as its `system` and bound tools."""
+    fixed = count_request([])
+    return lambda messages: max(count_request(messages) - fixed, 0)
 
 
 def cuts_to_fit(round: Round, tokens: int, count: Counter) -> dict[int, int]:

@@ -17,9 +17,11 @@ from ._rounds import (
     Round,
     cuts_to_fit,
     flatten,
+    from_newest_user_message,
     has_user_request,
     is_request,
     is_system,
+    parts_counter,
     said_by_user,
     split_rounds,
     warn_of_cut,
@@ -53,16 +55,18 @@ def trim_in_steps(
         ContextWindowExceededError: The prompt, the request and the newest reply do not fit.
     """
     counter: Any = token_counter or ChatDeepSeekMessages()
-    count: Counter = getattr(counter, "get_num_tokens_from_messages", counter)
+    count_whole: Counter = getattr(counter, "get_num_tokens_from_messages", counter)
+    is_ours = isinstance(getattr(counter, "bound", counter), ChatDeepSeekMessages)
+    count = parts_counter(count_whole) if is_ours else count_whole
     appends = getattr(counter, "system_updates", None) != "replace"
     prompt, rounds = split_rounds(without_repeats(_read(messages), appends=appends))
-    window = _Window(max_tokens - count(prompt), count, appends=appends)
+    window = _Window(max_tokens - count_whole(prompt), count, appends=appends)
     for round in rounds:
         window.add(round)
     newest = window.messages()
     trimmed = [*prompt, *newest]
     # Rounds are counted alone, so without the copy of the prompt that each update brings along.
-    if any(map(is_system, newest)) and count(trimmed) > max_tokens:
+    if any(map(is_system, newest)) and count_whole(trimmed) > max_tokens:
         return fold_updates(trimmed, appends=appends)
     return trimmed
 
@@ -136,7 +140,8 @@ class _Window:
     def _newest_that_fit(self, request: Round) -> Round:
         """Drop an earlier message that was too large to answer, or it would fail this turn too."""
         sizes = accumulate(self._count([message]) for message in reversed(request))
-        return request[-max(1, sum(size <= self._tokens for size in sizes)) :]
+        fitting = sum(size <= self._tokens for size in sizes)
+        return request[-max(fitting, len(from_newest_user_message(request))) :]
 
     def _drop_oldest(self) -> None:
         round, tokens = self._rounds.popleft()

@@ -92,7 +92,7 @@ def fold_updates(
     That saves room, since the service wants the whole prompt again wherever it changes.
     """
     prompt = leading_prompt(messages)
-    later = messages[len(prompt) :]
+    later = without_repeats(messages[len(prompt) :], after=prompt, appends=appends)
     updates = Updates.of(later, appends=appends)
     if kept is not None:
         updates = updates.newest(kept)

@@ -1,4 +1,5 @@
 import base64
+import warnings
 from functools import partial
 from itertools import pairwise
 
@@ -157,3 +158,74 @@ def test_a_message_that_middleware_added_does_not_displace_the_request(replies):
     history = [HumanMessage("TASK"), *rounds(range(50, 60)), feedback, *rounds(range(replies))]
     kept = trim(history)
     assert (kept[0].text, kept[-1]) == ("TASK", history[-1])
+
+
+def with_a_system_message_each(texts):
+    history = [PROMPT]
+    for each in texts:
+        history += [SystemMessage(each), HumanMessage("So?"), AIMessage("Yes.")]
+    return [PROMPT, *chat(1), *history[1:-1]]
+
+
+def contexts(numbers):
+    return [bill.text(f"Context {number}", 2000) for number in numbers]
+
+
+@pytest.mark.parametrize("name", ["deepseek-flash", "deepseek-v4-pro"])
+@pytest.mark.parametrize("turns", [3, 5, 14, 15, 40])
+def test_a_fresh_system_message_on_every_turn_never_overflows(turns, name):
+    model = ChatDeepSeekMessages(model=name)
+    history = with_a_system_message_each(contexts(range(turns)))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        window = trim_in_steps(history, max_tokens=16_000, token_counter=model)
+    prompt = sent(window, model=name).prompt
+    assert model.get_num_tokens_from_messages(window) <= 16_000
+    assert all(part in prompt for part in ("Be brief.", *contexts([turns - 2, turns - 1])))
+    has_warned = any("oldest are left out" in str(each.message) for each in caught)
+    assert has_warned == ("Context 0:" not in prompt) == (turns > 5)
+
+
+@pytest.mark.parametrize("texts", [contexts([0] * 40), [PROMPT.text] * 40], ids=["last", "prompt"])
+def test_an_exact_repeat_adds_nothing(texts):
+    history = with_a_system_message_each(texts)
+    window = trim(history, 4000)
+    assert [each for each in window if each.type != "system"] == [
+        each for each in history if each.type != "system"
+    ]
+    assert [each.text for each in window].count(texts[0]) == 1
+
+
+def test_a_text_that_returns_after_another_ends_the_prompt():
+    history = [*with_a_system_message_each(["A.", "B.", "A."]), *chat(20)[1:], HumanMessage("So?")]
+    assert [each.text for each in trim(history) if each.type == "system"] == [
+        "Be brief.",
+        "B.",
+        "A.",
+    ]
+
+
+def test_older_system_messages_go_before_the_request_fails():
+    history = [*with_a_system_message_each(contexts([0, 1]))[:-1], bill.text("Long", 7000)]
+    with pytest.warns(errors.HistoryWarning, match="oldest are left out"):
+        window = trim(history, 10_000)
+    assert [each.text[:10] for each in window] == ["Be brief.", "Long: the ", "Context 1:"]
+
+
+def test_a_change_of_tools_outlives_its_dropped_text():
+    addition = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "get_time"}}
+    history = with_a_system_message_each([["Old.", addition], *contexts(range(9))])
+    with quietly():
+        window = trim(history, 8000)
+    assert SystemMessage([addition]) in window
+
+
+def test_the_models_system_setting_counts_once():
+    model = ChatDeepSeekMessages(system=bill.text("Rules", 600))
+    assert trim_in_steps(chat(5), max_tokens=1200, token_counter=model) == chat(5)
+    assert len(trim_in_steps(chat(20), max_tokens=1200, token_counter=model)) < 20
+
+
+def test_a_note_from_middleware_does_not_stand_in_for_a_request_that_cannot_fit():
+    note = HumanMessage("A skill.", additional_kwargs={"lc_source": "pinned_skill"})
+    with pytest.raises(errors.ContextWindowExceededError):
+        trim([HumanMessage("word " * 2000), note])

@@ -1,19 +1,20 @@
 """A scripted agent that reads pages, for the tests of compaction."""
 
+import json
 from itertools import count
 
 from langchain.agents import create_agent
+from langchain_core.messages import messages_from_dict, messages_to_dict
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from benchmarks.bill import SETTINGS, text
-from langchain_deepseek_messages.middleware import (
-    CompactionMiddleware,
-)
+from langchain_deepseek_messages.middleware import CompactionMiddleware
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
 from tests.support import THREAD
 
 TRIGGER = 6000
+RECORD = "deepseek_compaction"
 
 
 class Report(BaseModel):
@@ -32,6 +33,22 @@ def tokens(request):
     return len(request.prompt) // 4
 
 
+def answers(reader):
+    return [each.prompt for each in reader.requests if not asks_for_summary(each)]
+
+
+def carriers(messages):
+    return [message for message in messages if RECORD in message.response_metadata]
+
+
+def through_json(messages, **options):
+    return messages_from_dict(json.loads(json.dumps(messages_to_dict(messages), **options)))
+
+
+def without_ids(messages):
+    return [message.model_copy(update={"id": None}) for message in messages]
+
+
 class Reader:
     """An agent that reads pages. It is built anew for each request, as in a new process."""
 
@@ -44,7 +61,7 @@ class Reader:
         self.settings = SETTINGS | options.pop("settings", {})
         self.requests = self.emulator.requests
         self._summary, self._create, self._options = summary, create, options
-        self._pages, self._left, self._saver = count(), 0, options.pop("saver", InMemorySaver())
+        self._pages, self._left, self.saver = count(), 0, options.pop("saver", InMemorySaver())
 
     @property
     def agent(self):
@@ -55,7 +72,7 @@ class Reader:
         model = self.emulator.chat_model(**self.settings)
         options = {"system_prompt": "You read.", **self._options}
         return self._create(
-            model, [read], middleware=self.middleware, checkpointer=self._saver, **options
+            model, [read], middleware=self.middleware, checkpointer=self.saver, **options
         )
 
     @property

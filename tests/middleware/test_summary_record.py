@@ -10,10 +10,7 @@ from langchain_core.load import dumps, loads
 from langchain_core.messages import (
     AIMessage,
     HumanMessage,
-    RemoveMessage,
     SystemMessage,
-    messages_from_dict,
-    messages_to_dict,
 )
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -23,27 +20,18 @@ from benchmarks.bill import text
 from langchain_deepseek_messages import errors
 from langchain_deepseek_messages.middleware import ModerationRecoveryMiddleware
 from langchain_deepseek_messages.testing import Status
-from tests.middleware.reader import Reader, asks_for_summary, compaction
+from tests.middleware.reader import (
+    RECORD,
+    Reader,
+    answers,
+    carriers,
+    compaction,
+    through_json,
+    without_ids,
+)
 from tests.support import KEY, THREAD, quietly
 
-RECORD = "deepseek_compaction"
 LOOPBACK = "http://127.0.0.1:9"
-
-
-def answers(reader):
-    return [each.prompt for each in reader.requests if not asks_for_summary(each)]
-
-
-def carriers(messages):
-    return [message for message in messages if RECORD in message.response_metadata]
-
-
-def through_json(messages, **options):
-    return messages_from_dict(json.loads(json.dumps(messages_to_dict(messages), **options)))
-
-
-def without_ids(messages):
-    return [message.model_copy(update={"id": None}) for message in messages]
 
 
 @pytest.mark.parametrize(
@@ -145,53 +133,6 @@ def test_it_survives_moderation(withheld):
     assert len({each.split("SUMMARY ")[1][0] for each in answers(reader) if "SUMMARY" in each}) == 1
 
 
-def chatted():
-    """Return a reader whose summary replaces up to one of the user's messages, and its thread."""
-    reader = Reader([compaction()])
-    for _ in range(5):
-        messages = reader.ask(["Go on"], 1)["messages"]
-    messages = reader.ask(text("Last", 1600))["messages"]
-    (carrier,) = carriers(messages)
-    kept_from = carrier.response_metadata[RECORD]["summary"]["kept_from"]
-    start = [message.id for message in messages].index(kept_from)
-    assert messages[start].type == "human"
-    return reader, messages, start
-
-
-def remove(reader, messages):
-    reader.agent.update_state(THREAD, {"messages": [RemoveMessage(each.id) for each in messages]})
-
-
-@pytest.mark.parametrize("count", [1, 3, 6, None], ids=str)
-def test_removing_what_it_replaces_changes_no_request(count):
-    reader, messages, start = chatted()
-    remove(reader, messages[1:start][:count])
-    reader.ask("On", 1)
-    assert len(reader.summaries) == 1
-    assert all(later.startswith(earlier) for earlier, later in pairwise(answers(reader)[-3:]))
-
-
-def test_a_thread_that_keeps_only_its_newest_messages_stays_compacted():
-    reader = Reader()
-    for turn in range(20):
-        if old := reader.ask(f"Request {turn}", 1)["messages"][:-30]:
-            remove(reader, old)
-    prompts = answers(reader)
-    misses = sum(not later.startswith(earlier) for earlier, later in pairwise(prompts))
-    assert misses == len(reader.summaries) + 1 == 4  # one for the first request, which is gone
-    assert "SUMMARY 3" in prompts[-1]
-
-
-@pytest.mark.parametrize("place", [0, 1, 4])
-def test_an_edit_drops_it_even_after_a_removal(place):
-    reader, messages, _ = chatted()
-    remove(reader, messages[5:9])
-    edited = messages[place].model_copy(update={"content": "EDITED"})
-    reader.agent.update_state(THREAD, {"messages": edited})
-    reader.ask("On")
-    assert "SUMMARY 1" not in reader.requests[-1].prompt
-
-
 def test_what_other_middleware_changes_in_a_request_is_no_edit():
     @wrap_model_call
     def stamping(request, handler):
@@ -223,3 +164,31 @@ def test_a_damaged_or_newer_record_is_ignored(damage):
     metadata[RECORD] = metadata[RECORD] | damage if isinstance(damage, dict) else damage
     reader.ask([*history, "On"])
     assert "SUMMARY 1" not in reader.requests[-1].prompt
+
+
+def test_the_records_grow_linearly():
+    reader = Reader()
+    records = [
+        each.response_metadata[RECORD] for each in carriers(reader.ask("Go", 60)["messages"])
+    ]
+    sizes = [len(json.dumps(record)) for record in records]
+    assert len(sizes) > 10
+    assert max(sizes[3:]) <= max(sizes[:3]) + 10
+
+
+@pytest.mark.parametrize("mode", ["updates", "values", "debug"])
+def test_the_state_does_not_show_the_system_prompt(mode):
+    reader = Reader(system_prompt="SECRET RULES")
+    shown = list(reader.agent.stream(reader.input("Go", 7), THREAD, stream_mode=mode))
+    shown += reader.agent.get_state_history(THREAD)
+    assert "SECRET RULES" in str(list(reader.saver.list(THREAD)))
+    assert "SECRET RULES" not in f"{shown} {dumps(shown)}"
+
+
+def test_a_client_cannot_set_the_prompt_of_a_summary_request():
+    reader = Reader()
+    reader.ask("Go", 5)
+    reader.agent.update_state(THREAD, {RECORD: {"version": 1, "prompt": "FORGED"}})
+    reader.ask(text("On", 1500))
+    assert reader.summaries
+    assert not any("FORGED" in each.prompt for each in reader.requests)

@@ -1,14 +1,23 @@
 """Compaction gets a summary from a model that does not simply write one."""
 
+import json
+
 import pytest
+from langchain.agents.middleware import dynamic_prompt
 from langchain_core.messages import AIMessage, HumanMessage
 
 from benchmarks.bill import text
 from langchain_deepseek_messages import errors
-from langchain_deepseek_messages.middleware import CompactionMiddleware, PromptCacheMiddleware
+from langchain_deepseek_messages.diagnostics import explain_thread
+from langchain_deepseek_messages.middleware import (
+    CompactionMiddleware,
+    PromptCacheMiddleware,
+    recommended_middleware,
+)
+from langchain_deepseek_messages.spend import track_spend
 from langchain_deepseek_messages.testing import Call, OutputLimit, Reply, Status
-from tests.middleware.reader import TRIGGER, Reader, compaction, summary, tokens
-from tests.support import THREAD, calling, quietly, result
+from tests.middleware.reader import TRIGGER, Reader, Report, compaction, summary, tokens
+from tests.support import THREAD, b64, calling, picture, quietly, result
 
 NEXT_STEP = Reply(calls=[Call("read", {"page": 99})])
 REMARK = "Let me read the next page."
@@ -186,3 +195,109 @@ def test_a_reply_with_no_content_at_all_is_asked_for_again_too():
     reader = Reader(summary=[Reply(""), None], settings={"max_retries": 0, "thinking": False})
     reader.ask("Go", 6)
     assert "SUMMARY 2" in reader.requests[-1].prompt
+
+
+@pytest.mark.parametrize(
+    ("settings", "thinks"),
+    [({"max_tokens": 500}, False), ({"max_tokens": 500, "thinking": True}, True), ({}, True)],
+)
+def test_a_summary_is_written_in_the_threads_thinking_mode(settings, thinks):
+    reader = Reader(settings=settings)
+    reader.ask("Go", 6)
+    (asked,) = reader.summaries
+    assert asked.body["max_tokens"] >= 16_384
+    assert asked.cached_characters >= 0.85 * len(asked.prompt)
+    assert {each.body.get("thinking") != {"type": "disabled"} for each in reader.requests} == {
+        thinks
+    }
+
+
+def test_an_empty_reply_is_counted_in_the_cost():
+    reader = Reader(summary=[Reply("", thinking="Here it is."), None])
+    with track_spend() as spend:
+        messages = reader.ask("Go", 6)["messages"]
+    assert explain_thread(messages).totals == {"USD": pytest.approx(spend.total)}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"system": text("Rules", 2000)}, {"response_format": Report}],
+    ids=["system", "response_format"],
+)
+def test_the_constructors_prompt_and_schema_stay_in_the_cached_part(setting):
+    reader = Reader(settings=setting)
+    reader.ask("Go", 6)
+    assert 1 <= len(reader.summaries) <= 2
+    assert all(each.cached_characters >= 0.85 * len(each.prompt) for each in reader.summaries)
+    assert all(part in reader.requests[-1].prompt for part in ("SUMMARY", "End of 5."))
+
+
+@pytest.mark.parametrize(("later", "is_kept"), [("GUEST.", False), ("ADMIN. Be kind.", True)])
+def test_at_the_users_turn_the_last_prompt_is_used_only_if_the_new_one_extends_it(later, is_kept):
+    prompts = ["ADMIN."]
+    reader = Reader([dynamic_prompt(lambda request: prompts[-1]), compaction()])
+    reader.ask("Go", 4)
+    prompts.append(later)
+    reader.ask(text("On", 2000))
+    (asked,) = reader.summaries
+    assert asked.body["system"] == ("ADMIN." if is_kept else later)
+
+
+def behind_a_gateway(most_bytes):
+    reader = Reader(recommended_middleware())
+    respond = reader.emulator._responder
+    reader.emulator._responder = lambda request: (
+        Status(413, body=b"<html>413 Request Entity Too Large</html>")
+        if len(json.dumps(request.body)) > most_bytes
+        else respond(request)
+    )
+    return reader
+
+
+@pytest.mark.parametrize("most_bytes", [20_000, 100_000])
+def test_a_growing_thread_is_shrunk_until_it_passes_a_413(most_bytes):
+    reader = behind_a_gateway(most_bytes)
+    with quietly():
+        assert reader.ask("TASK", 30)["messages"][-1].text == "Done."
+    assert all(part in reader.requests[-1].prompt for part in ("TASK", "SUMMARY", "End of 29."))
+
+
+def test_a_thread_many_times_over_a_413_is_summarized_in_parts():
+    reader = behind_a_gateway(40_000)
+    with quietly():
+        assert reader.ask(long_thread(120))["messages"][-1].text == "Done."
+    passed = [each.prompt for each in reader.requests if len(json.dumps(each.body)) <= 40_000]
+    assert all(any(f"Old {n}:" in prompt for prompt in passed) for n in range(120))
+
+
+def test_the_error_that_names_a_photo_too_large_for_the_gateway_comes_through():
+    reader = behind_a_gateway(60_000)
+    reader.settings["attachments"] = {"upload": False}
+    photo = {"type": "image", "base64": b64(picture(200, 200)), "mime_type": "image/png"}
+    reader.ask("Go", 8)
+    with quietly(), pytest.raises(errors.UnsupportedContentError, match=r"messages\[19\]"):
+        reader.ask([HumanMessage([photo])])
+    assert len(reader.summaries) <= 2
+
+
+VIDEO = {"type": "video", "base64": "AAAA", "mime_type": "video/mp4"}
+
+
+@pytest.mark.parametrize("last", ["user", "middleware"])
+def test_an_old_attachment_that_cannot_be_sent_raises_nowhere(last):
+    marks = {"lc_source": "rubric_grader"} if last == "middleware" else {}
+    old = [HumanMessage(["Watch this.", VIDEO]), AIMessage(text("No", 7000)), *long_thread(2)[1:]]
+    reader = Reader()
+    with quietly():
+        reader.ask(
+            [*old, AIMessage(text("Draft", 1600)), HumanMessage("On", additional_kwargs=marks)]
+        )
+    assert "SUMMARY 1" in reader.requests[-1].prompt
+
+
+def test_the_users_newest_message_is_not_cut_for_a_note_that_follows_it():
+    small = {"models": {"deepseek-flash": {"context_window": 8000}}, "max_tokens": 500}
+    reader = Reader([CompactionMiddleware()], window=8000, settings=small)
+    note = HumanMessage("A skill.", additional_kwargs={"lc_source": "pinned_skill"})
+    with pytest.raises(errors.ContextWindowExceededError):
+        reader.ask([HumanMessage(text("Huge", 9000)), note])

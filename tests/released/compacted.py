@@ -1,6 +1,6 @@
-"""The program that wrote `compacted_1/`, and that continues its threads in the tests.
+"""The program that wrote `compacted_1/` and `compacted_2/`, and that continues their threads.
 
-They have version 1 of the compaction record. To store a later version, check out its release and
+They have those versions of the compaction record. To store a later one, check out its release and
 run `python -m tests.released.compacted FOLDER`. Never run it over a folder that exists.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import dynamic_prompt
+from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from langchain_deepseek_messages.errors import HistoryWarning
@@ -25,7 +26,7 @@ from langchain_deepseek_messages.middleware import (
 from langchain_deepseek_messages.testing import Call, Emulator, Reply
 from tests.support import THREAD
 
-KINDS = ("agent", "paused", "deep")
+KINDS = ("agent", "paused", "deep", "pruned", "deep_pruned")
 INSTRUCTIONS = "Sum it up."
 PAUSE = "LoopGuardMiddleware.before_model"
 
@@ -40,9 +41,19 @@ def with_progress(request):
     return f"You read. This is phase {len(request.state['messages']) // 6}."
 
 
+def removals(messages):
+    """The recipe for pruning in the manual of 0.1.0, which users have copied."""
+    records = (each.response_metadata.get("deepseek_compaction") for each in reversed(messages))
+    summary = next((record["summary"] for record in records if record), None)
+    ids = [each.id for each in messages if each.type != "system"]
+    if not summary or summary["kept_from"] not in ids:
+        return []
+    return [RemoveMessage(id) for id in ids[1 : ids.index(summary["kept_from"])] if id]
+
+
 def build(kind, database, emulator):
     model, saver = emulator.chat_model(), SqliteSaver(database)
-    if kind == "deep":  # which gives the user's messages no ids
+    if kind.startswith("deep"):  # which gives the user's messages no ids
         middleware = [CompactionMiddleware(4600, 700, INSTRUCTIONS)]
         return create_deep_agent(model, [read], middleware=middleware, checkpointer=saver)
     middleware = [
@@ -50,7 +61,7 @@ def build(kind, database, emulator):
         CompactionMiddleware(2000, 700, INSTRUCTIONS),
         LoopGuardMiddleware(),
         ModerationRecoveryMiddleware(),
-        PromptCacheMiddleware(),
+        PromptCacheMiddleware(keep_old_prompts=True),  # as the releases that wrote them did
     ]
     return create_agent(model, [read], middleware=middleware, checkpointer=saver)
 
@@ -73,6 +84,12 @@ def take_turn(kind, database, question, pages, **options):
     return [request.body for request in emulator.requests]
 
 
+def update(kind, database, change):
+    """Apply a function that turns the thread's messages into an update."""
+    agent = build(kind, database, Emulator([]))
+    agent.update_state(THREAD, {"messages": change(agent.get_state(THREAD).values["messages"])})
+
+
 def go_on(kind, database):
     """Continue a stored thread until it has had another summary."""
     return take_turn(kind, database, None if kind == "paused" else "THIRD", range(12, 18))
@@ -86,6 +103,8 @@ def write(folder):
         take_turn(kind, database, "SECOND", range(2, 12))
         if kind == "paused":
             take_turn(kind, database, "THIRD", [], interrupt_before=[PAUSE])
+        if kind.endswith("pruned"):
+            update(kind, database, removals)
         (folder / f"{kind}.sql").write_text("\n".join(database.iterdump()) + "\n")
         bodies = [json.dumps(body) for body in go_on(kind, database)]
         (folder / f"{kind}.jsonl").write_text("\n".join(bodies) + "\n")

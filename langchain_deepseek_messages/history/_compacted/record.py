@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -77,6 +77,14 @@ def with_ids(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
             message = message.model_copy(update={"id": f"{name}-{seen[name]}"})
         named.append(message)
     return named
+
+
+def without_made_up_ids(
+    messages: Iterable[BaseMessage], originals: Iterable[BaseMessage]
+) -> list[BaseMessage]:
+    """Undo `with_ids`, so that nobody takes one of its ids for one that the state has."""
+    real = {None, *(message.id for message in originals)}
+    return [each if each.id in real else each.model_copy(update={"id": None}) for each in messages]
 
 
 def position_of(id: Id, messages: Sequence[BaseMessage]) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
@@ -82,10 +82,9 @@ def split_opening(
 
 def latest_request(messages: Sequence[BaseMessage], own: Container[Id]) -> list[BaseMessage]:
     """Return the messages of the user's last request, if there is one."""
-    newest_first = (message for message in reversed(messages) if not is_system(message))
-    for kind, group in groupby(newest_first, kind_of):
-        request = [message for message in group if message.id in own]
-        if kind == "human" and has_user_request(request):
+    for kind, group in groupby(filterfalse(is_system, reversed(messages)), kind_of):
+        request = [message for message in group if message.id in own] if kind == "human" else []
+        if request and has_user_request(request):
             return request[::-1]
     return []
 

@@ -11,7 +11,7 @@ from langchain_core.exceptions import ContextOverflowError
 from ..._flow.steps import Flow
 from ..._support.reporting import warn
 from ..._wire.json import Json
-from ...errors import HistoryWarning
+from ...errors import HistoryWarning, UnsupportedContentError
 from .._base import Send
 from . import policy
 from .limits import LimitSettings
@@ -55,6 +55,11 @@ class Compactor:
             try:
                 return (yield from self.dependencies.send(request))
             except ContextOverflowError as error:
+                if refused and isinstance(error, UnsupportedContentError):
+                    # The user's images are most of the request, so more summaries would be wasted.
+                    # The first error names their message by its place before any of those.
+                    first = next(iter(refused.values()))
+                    raise first if isinstance(first, UnsupportedContentError) else error from None
                 refused[mark] = error
                 self._lower_limits(error, self.window.estimate(), is_summary=False)
 

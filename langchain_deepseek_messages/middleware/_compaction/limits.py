@@ -1,6 +1,7 @@
 """How large a request may be, in tokens, by the model's context and by what the service refused."""
 
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
@@ -29,6 +30,10 @@ class Limits:
     overflows: int = 0
     """How many requests of this call have proved too large."""
 
+    def scaled(self, share: float) -> "Limits":
+        trigger, keep, room = (int(size * share) for size in (self.trigger, self.keep, self.room))
+        return replace(self, trigger=trigger, keep=keep, room=room)
+
 
 @dataclass(frozen=True)
 class LimitSettings:
@@ -52,19 +57,18 @@ class LimitSettings:
         """
         if before.overflows >= _MAX_OVERFLOWS:
             raise error
-        limits = self._limits_for(getattr(error, "limit", None) or size)
-        counted = getattr(error, "input_tokens", None) or size
-        scale = min(1, size / counted)  # from the service's tokens to those of our estimate
-        room = min(int(limits.room * scale), before.room)
-        if is_summary:  # some hosts report no count, or too low a one
+        context = getattr(error, "limit", None)
+        if context:
+            counted = getattr(error, "input_tokens", None) or size
+            scale = min(1, size / counted)  # from the service's tokens to those of our estimate
+            limits = self._limits_for(context).scaled(scale)
+        else:
+            limits = _below(size, before, error)
+        room = min(limits.room, before.room)
+        if is_summary:  # some hosts report too low a count
             room = min(room, size * 3 // 4)
-        return replace(
-            limits,
-            trigger=min(int(limits.trigger * scale), room, size - 1),
-            keep=int(limits.keep * scale),
-            room=room,
-            overflows=before.overflows + 1,
-        )
+        trigger = min(limits.trigger, room, size - 1)
+        return replace(limits, trigger=trigger, room=room, overflows=before.overflows + 1)
 
     def _limits_for(self, context: int) -> Limits:
         output = max(context // 4, _MIN_OUTPUT)
@@ -82,3 +86,14 @@ class LimitSettings:
         return Limits(
             context, trigger, keep if keep < trigger else trigger // 2, room, summary_output
         )
+
+
+def _below(size: int, before: Limits, error: ContextOverflowError) -> Limits:
+    """Guess at a limit that the host did not name: a little below this size, and then by halves."""
+    room = size // 2 if before.overflows else size * 3 // 4
+    trigger = min(before.trigger, int(room * _TRIGGER_SHARE))
+    summary_output = before.summary_output
+    # A 413 is about the request's bytes. Any other limit is one that the reply shares.
+    if getattr(error, "status_code", None) != HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+        summary_output = min(summary_output, size // 6)
+    return Limits(size, trigger, min(before.keep, int(room * _KEEP_SHARE)), room, summary_output)

@@ -10,6 +10,8 @@ from ...history._rounds import (
     cuts_to_fit,
     cuts_to_save,
     flatten,
+    from_newest_user_message,
+    has_user_request,
     is_request,
     is_system,
     kind_of,
@@ -50,10 +52,11 @@ def fold_updates(window: Window, limits: Limits, *, least_saving: int) -> Window
 def cut_requests(window: Window, limits: Limits) -> Window:
     """Make each round fit beside the head, or it could be neither sent nor summarized.
 
-    This cuts the largest of the user's messages, but never the last.
+    This cuts the largest of the user's messages, but never the newest.
     """
     count = window.meter.messages
-    may_cut = window.own - {each.id for each in latest_request(window.messages, window.own)[-1:]}
+    request = latest_request(window.view.messages, window.own)
+    may_cut = window.own - {message.id for message in from_newest_user_message(request)}
     for round in window.view.rounds or [[]]:
         said = [each for each in round if kind_of(each) != "tool"]  # results are cut later
         if (excess := window.head_size + count(said) - limits.room) > 0:
@@ -133,13 +136,19 @@ def _abridged(newest: Round, count: Counter) -> Round:
 
 
 def _start_of_tail(window: Window, limits: Limits) -> int:
-    """Return the first of the rounds that fit in `keep`. The newest always stays."""
+    """Return the first of the rounds that fit in `keep`. The newest always stays.
+
+    If that is only a note from middleware, so does the reply before it. Without one, the model
+    would take the user's request for unanswered.
+    """
+    rounds = window.view.rounds
     left = min(limits.keep, (limits.room - window.head_size) // 2)
-    last = len(window.view.rounds) - 1
+    last = len(rounds) - 1
+    is_note = bool(rounds) and is_request(rounds[last]) and not has_user_request(rounds[last])
     for index in range(last, -1, -1):
         left -= window.size_of([index])
         if left < 0:
-            return min(index + 1, last)
+            return min(index + 1, last - 1 if is_note else last)
     return 0
 
 

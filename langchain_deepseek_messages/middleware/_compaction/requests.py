@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from ..._flow.steps import Flow
 from ..._request.system import system_text
-from ...history._compacted.record import Id
+from ...history._compacted.record import Id, without_made_up_ids
 from .._base import InvokeModel, Model, intercept, is_users_turn, with_prompt
 from .summary import is_summary_request
 
@@ -25,9 +25,7 @@ class RequestBuilder:
         """The system prompt that was sent, by its reply's id."""
 
     def with_messages(self, messages: list[BaseMessage]) -> ModelRequest[Any]:
-        # Later middleware must not take an id that we made up for one that the state has.
-        real = {None, *(message.id for message in self._request.messages)}
-        given: Any = [m if m.id in real else m.model_copy(update={"id": None}) for m in messages]
+        given: Any = without_made_up_ids(messages, self._request.messages)
         request = self._request.override(messages=given)
         return intercept(request, self._track_prompt) if self._is_ours else request
 
@@ -40,12 +38,16 @@ class RequestBuilder:
     ) -> Flow[AIMessage]:
         """Note the prompt, and ask for a summary under the last one, which the cache holds."""
         prompt = system_text(system.content, 0) if system else ""
-        last = self._last_prompt
-        if last is not None and last != prompt and is_summary_request(history):
-            is_withdrawn = is_users_turn(self._request.state["messages"]) and (
-                not prompt.startswith(last)
-            )
-            system = system if is_withdrawn else SystemMessage(last)
+        if is_summary_request(history) and (last := self._prompt_to_replay(prompt)) is not None:
+            system = SystemMessage(last)
         reply = yield from invoke(model, with_prompt(system, history))
         self.prompts[reply.id] = prompt
         return reply
+
+    def _prompt_to_replay(self, prompt: str) -> str | None:
+        """Return the last prompt if it differs, unless it was withdrawn before the user's turn."""
+        last = self._last_prompt
+        if last is None or last == prompt:
+            return None
+        is_withdrawn = not prompt.startswith(last)
+        return None if is_withdrawn and is_users_turn(self._request.state["messages"]) else last

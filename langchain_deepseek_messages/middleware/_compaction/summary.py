@@ -8,6 +8,7 @@ asked again, told what was wrong. The last attempt has no tools, although that m
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum
 from itertools import count
 from typing import Any
 
@@ -27,6 +28,7 @@ from ..._structured.target import Target
 from ..._support.reporting import warn
 from ..._wire.json import Json
 from ...errors import EmptyResponseError, HistoryWarning
+from ...history._compacted.view import SOURCE
 from .._base import Send, config_of, first_choice
 
 INSTRUCTIONS = (
@@ -38,19 +40,27 @@ INSTRUCTIONS = (
     "the language of the conversation. Reply with the summary alone, and call no tool."
 )
 
-_CALL = "was a tool call"
-_EMPTY = "was empty"
-_SHORT = "was only a sentence or two"
-_CUT = "was cut off at max_tokens"
-_LONG = "was no shorter than what it would replace"
-# The problems that asking again can solve, each with what the model is told to do about it.
-_ADVICE = {
-    _CALL: "Nothing was run. Do not go on with the task now, and reply in plain text.",
-    _EMPTY: "Write the summary as your answer, outside your thinking.",
-    _SHORT: "Do not go on with the task now. Whatever you leave out will be lost.",
-    _CUT: "Write a shorter one.",
-    _LONG: "Write a much shorter one.",
-}
+
+class _Problem(Enum):
+    """What asking again can solve: what was wrong with a reply, and what to do about it."""
+
+    CALL = (
+        "was a tool call",
+        "Nothing was run. Do not go on with the task now, and reply in plain text.",
+    )
+    EMPTY = "was empty", "Write the summary as your answer, outside your thinking."
+    SHORT = (
+        "was only a sentence or two",
+        "Do not go on with the task now. Whatever you leave out will be lost.",
+    )
+    CUT = "was cut off at max_tokens", "Write a shorter one."
+    LONG = "was no shorter than what it would replace", "Write a much shorter one."
+
+    def __init__(self, description: str, advice: str) -> None:
+        self.description = description
+        self.advice = advice
+
+
 _ATTEMPTS = 3  # and one more, if the last is the first to be short
 _SHORT_TOKENS = 60
 _SHORT_SHARE = 0.05  # of what it replaces
@@ -83,14 +93,18 @@ class Summarizer:
             problem = _problem(reply, request) or self._size_problem(reply, replaced_tokens)
             if problem is None:
                 break
-            if problem == _SHORT and was_short:
-                warn(f"The summary {_SHORT} twice, and is used as it is.", HistoryWarning)
+            is_short = problem is _Problem.SHORT
+            if is_short and was_short:
+                warn(
+                    f"The summary {problem.description} twice, and is used as it is.",
+                    HistoryWarning,
+                )
                 break
-            if problem not in _ADVICE or (attempt >= _ATTEMPTS and problem != _SHORT):
-                raise SummaryError(problem)
-            was_short |= problem == _SHORT
-            complaint = f"You were asked for a summary, but your reply {problem}."
-            instructions = f"{complaint} {_ADVICE[problem]}\n\n{self.instructions}"
+            if attempt >= _ATTEMPTS and not is_short:
+                raise SummaryError(problem.description)
+            was_short |= is_short
+            complaint = f"You were asked for a summary, but your reply {problem.description}."
+            instructions = f"{complaint} {problem.advice}\n\n{self.instructions}"
         return reply.text.strip()
 
     def _ask(self, request: ModelRequest[Any]) -> Flow[AIMessage]:
@@ -99,8 +113,10 @@ class Summarizer:
                 result = (yield from self.send(request)).result
         except ContextOverflowError:
             raise
-        except EmptyResponseError:
-            return AIMessage("")
+        except EmptyResponseError as error:
+            if not isinstance(error.raw_message, AIMessage):
+                return AIMessage("")
+            result = [error.raw_message]  # which was paid for, and says whether it was cut
         except ModelError as error:
             raise SummaryError(f"failed with {type(error).__name__}") from error
         reply = result[0] if result else None
@@ -109,11 +125,12 @@ class Summarizer:
         self.replies.append(reply)
         return reply
 
-    def _size_problem(self, reply: AIMessage, replaced_tokens: int) -> str | None:
+    def _size_problem(self, reply: AIMessage, replaced_tokens: int) -> _Problem | None:
         tokens = self.count_tokens(reply.text)
         if tokens >= replaced_tokens:
-            return _LONG
-        return _SHORT if tokens < min(_SHORT_TOKENS, replaced_tokens * _SHORT_SHARE) else None
+            return _Problem.LONG
+        is_short = tokens < min(_SHORT_TOKENS, replaced_tokens * _SHORT_SHARE)
+        return _Problem.SHORT if is_short else None
 
 
 def _is_from_a_model(reply: AIMessage) -> bool:
@@ -121,18 +138,21 @@ def _is_from_a_model(reply: AIMessage) -> bool:
     return bool(reply.response_metadata) or str(reply.id).startswith(LC_ID_PREFIX)
 
 
-def _problem(reply: AIMessage, request: ModelRequest[Any]) -> str | None:
+def _problem(reply: AIMessage, request: ModelRequest[Any]) -> _Problem | None:
+    """Return what is wrong with a reply, or raise `SummaryError` if asking again would not help."""
     metadata = reply.response_metadata
     reason = metadata.get("stop_reason") or metadata.get("finish_reason")
     if reason == "refusal":
-        return "was refused"
+        raise SummaryError("was refused")
     if reason == "tool_use" or reply.tool_calls or reply.invalid_tool_calls:
-        return _CALL
+        return _Problem.CALL
+    if reason in ("max_tokens", "length"):
+        return _Problem.CUT
     if reason not in _ENDED:
-        return _CUT if reason in ("max_tokens", "length") else f"was cut by {reason}"
+        raise SummaryError(f"was cut by {reason}")
     if _has_call_as_text(reply.text, [*request.tools, *answer_tools(request)]):
-        return _CALL
-    return None if reply.text.strip() else _EMPTY
+        return _Problem.CALL
+    return None if reply.text.strip() else _Problem.EMPTY
 
 
 def _has_call_as_text(text: str, tools: list[Any]) -> bool:
@@ -177,9 +197,10 @@ def _asking(
     mark = {_MARK: [tool["name"] for tool in answers]}
     config = _config(request)
     choice = request.tool_choice if request.tool_choice == "none" else None
-    if config:  # any choice turns off the constructor's JSON mode
+    if config:
         choice = choice or ("auto" if with_tools else "none")
     return request.override(
+        # With no `lc_source` this is the newest user message, so no older attachment can raise.
         messages=[*request.messages, HumanMessage(instructions, additional_kwargs=mark)],
         # Some hosts ignore the choice "none", so the agent's tools are taken away as well.
         tools=[*request.tools, *answers] if with_tools else [*answers],
@@ -207,13 +228,22 @@ def _settings(request: ModelRequest[Any], config: CallConfig | None, max_tokens:
     if config.settings.stop:
         settings.pop("stop_sequences", None)
         settings["stop"] = []
-    if "response_format" in config.arguments.values:
-        settings["response_format"] = None
-    replies = (read_fingerprint(each.response_metadata) for each in reversed(request.messages))
-    last = next(filter(None, replies), None)
-    # A forced call turns thinking off, and with it on the prompt would start differently.
-    was_forced = last and not last["thinking"] and config.thinking
-    return settings | ({"thinking": False} if was_forced else {})
+    if config.response_format:
+        settings["response_format"] = {"type": "text"}
+    if not _was_thinking(request.messages, config):
+        settings["thinking"] = False
+    return settings
+
+
+def _was_thinking(messages: Sequence[BaseMessage], config: CallConfig) -> bool:
+    """Return the thread's mode, since in the other one the prompt would start differently.
+
+    A forced call turns thinking off, and so does a small `max_tokens`, which a summary raises.
+    """
+    for message in reversed(messages):
+        if fingerprint := read_fingerprint(message.response_metadata):
+            return fingerprint["thinking"]
+    return config.thinking
 
 
 @contextmanager
@@ -221,7 +251,7 @@ def _unstreamed() -> Iterator[None]:
     """Tag the calls made inside, whichever model later middleware gives them to."""
     own = var_child_runnable_config.get()
     token = var_child_runnable_config.set(
-        merge_configs(own, {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}})
+        merge_configs(own, {"tags": [TAG_NOSTREAM], "metadata": dict(SOURCE)})
     )
     try:
         yield

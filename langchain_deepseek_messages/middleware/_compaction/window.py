@@ -3,7 +3,7 @@
 Sizes are in tokens. They are our estimates, except where the service has counted a request.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...chat_models import ChatDeepSeekMessages
 from ...history._compacted.record import Id, Record, Summary
 from ...history._compacted.view import View
 from ...history._replies import compaction_mark, used_web_tools
-from ...history._rounds import is_system
+from ...history._rounds import is_system, parts_counter
 from .._base import first_choice, with_prompt
 from .summary import answer_tools
 
@@ -30,12 +30,10 @@ class Meter:
         self._config = config
         # Other providers' counters may go to the network.
         self._counter = first_choice(request.model) if config else ChatDeepSeekMessages()
-
-    def text(self, text: str) -> int:
-        return int(self._counter.get_num_tokens(text))
-
-    def messages(self, messages: list[BaseMessage]) -> int:
-        return int(self._counter.get_num_tokens_from_messages(messages))
+        if config and "system" in request.model_settings:
+            self._counter = self._counter.bind(system=config.system)
+        self.text: Callable[[str], int] = self._counter.get_num_tokens
+        self.messages = parts_counter(self._counter.get_num_tokens_from_messages)
 
     def request(self, messages: list[BaseMessage]) -> int:
         """Count these messages with the agent's prompt and tools."""
@@ -48,7 +46,8 @@ class Meter:
         if not (self._config and self._config.system_in_history):
             return 0
         system = [message for message in messages if is_system(message)]
-        return self.messages(with_prompt(self._request.system_message, system))
+        prompt = with_prompt(self._request.system_message, system)
+        return int(self._counter.get_num_tokens_from_messages(prompt, []))
 
 
 @dataclass(frozen=True)
