@@ -53,12 +53,12 @@ test-newest: $(BIN)/uv
 	$(BIN)/uv pip install -q --python $(VENV)-newest --upgrade-package langchain-core langchain-core
 	$(VENV)-newest/bin/pytest -q -n auto
 
-# Needs Debian's `postgresql` package.
+# Needs Debian's `postgresql` and `pgbouncer` packages.
 test-postgres: $(VENV)/postgres.stamp
 	integration_tests/with_postgres.sh $(BIN)/pytest -q -k postgres \
-		integration_tests/test_checkpoints.py integration_tests/test_spend_store.py
+		integration_tests/test_checkpoints.py integration_tests/test_spend_*.py
 
-# LangGraph's server pins packages that the `dev` extra needs newer, so it gets its own environment.
+# LangGraph's server pins many packages, so it gets an environment of its own.
 test-langgraph: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)-langgraph
 	$(BIN)/uv pip install -q --python $(VENV)-langgraph -e ".[agents,sql,testing]" \

@@ -57,6 +57,24 @@ def test_no_view_of_the_state_shows_the_prompt(name, database):
     assert "SECRET" in str(agent.checkpointer.get(THREAD)["channel_values"])
 
 
+def test_no_view_of_a_deep_agent_or_its_subagent_shows_the_prompt(database):
+    task = Call("task", {"description": "Look.", "subagent_type": "scout"})
+    emulator = Emulator([Reply(calls=[task]), Reply(calls=[Call("get_time")]), "Noon.", "Done."])
+    with own_profiles():
+        register_deepagents_profile()
+        agent = create_deep_agent(
+            emulator.chat_model(),
+            [get_time],
+            system_prompt=ADMIN,
+            subagents=[{"name": "scout", "description": "Looks.", "system_prompt": "A SECRET."}],
+            checkpointer=SqliteSaver(database),
+        )
+    streamed = list(agent.stream({"messages": "Go"}, THREAD, stream_mode=MODES, subgraphs=True))
+    shown = repr([streamed, *agent.get_state_history(THREAD)])
+    assert ("[private]" in shown, "SECRET" in shown) == (True, False)
+    assert [ADMIN in each.prompt for each in emulator.requests] == [True, False, False, True]
+
+
 @pytest.mark.parametrize("route", ["update_state", "command"])
 @pytest.mark.parametrize("name", LISTS)
 def test_a_client_cannot_set_the_prompt(name, route):

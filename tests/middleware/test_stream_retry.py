@@ -107,3 +107,11 @@ def test_a_configurable_model_has_the_runs_retries():
     config = {"configurable": {"thread_id": "1", "retries": 4}}
     list(agent_on(model).stream(GO, config, stream_mode="messages"))
     assert len(emulator.requests) == 5
+
+
+def test_the_last_attempt_still_waits_out_an_outage():
+    agent = agent_on(
+        Emulator([BROKEN, BROKEN, *[Status(503)] * 10, STORY]).chat_model(outage_timeout=600)
+    )
+    streamed(agent)
+    assert saved(agent) == ["Go", STORY]
