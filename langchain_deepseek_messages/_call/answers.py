@@ -74,5 +74,5 @@ def _stays(part: Part, check: AnswerCheck, *, has_answer: bool) -> bool:
 def _valid_calls(
     result: CallResult, check: AnswerCheck, *, are_answers: bool
 ) -> list[ToolCallPart]:
-    calls = [call for reply in result.replies for call in reply.calls if call.error is None]
+    calls = [call for reply in result.replies for call in reply.calls if call.fault is None]
     return [call for call in calls if (call.name == check.target.name) == are_answers]

@@ -9,7 +9,7 @@ from .._request.assistant import is_refused
 from .._request.fingerprint import FINGERPRINT_KEY
 from .._response.events import empty_reply
 from .._response.gaps import warn_of_gaps
-from .._response.parts import ToolCallPart
+from .._response.parts import Fault, ToolCallPart
 from .._response.reply import ModelReply
 from .._response.usage import usage_metadata
 from .._support.reporting import logger
@@ -93,14 +93,14 @@ def _settle(call: Call, log: Log) -> None:
 def _abandon(call: Call, tool_calls: Iterable[ToolCallPart]) -> None:
     for tool_call in tool_calls:
         tool_call.is_abandoned = True
-        if tool_call.error is None:
-            tool_call.error = "A corrected call has taken its place."
+        if tool_call.fault is None:
+            tool_call.reject(Fault.REPLACED)
             call.listener.rejected(tool_call)
 
 
 def _adopt(call: Call, corrected: ModelReply, shown: ModelReply) -> None:
     """Add a correction to the message, without any call that repeats an accepted one."""
-    accepted = [(each.name, each.arguments) for each in shown.calls if each.error is None]
+    accepted = [(each.name, each.arguments) for each in shown.calls if each.fault is None]
     repeats = [each for each in corrected.calls if (each.name, each.arguments) in accepted]
     corrected.parts = [part for part in corrected.parts if part not in repeats]
     call.result.adopt(corrected)

@@ -10,16 +10,15 @@ from .._request.schemas.references import follow_pointer
 from .._request.schemas.validation import validate_arguments
 from .._request.tools import missing_file_arguments
 from .._response.message import CallResult
-from .._response.parts import ToolCallPart
-from .._response.reply import CUT, MALFORMED, NAMELESS, ModelReply
+from .._response.parts import Fault, Rejection, ToolCallPart
+from .._response.reply import ModelReply
 from .._structured.answer_check import AnswerCheck, Invalid
 from .._structured.near_misses import stray_key
 from .._wire.json import Json
 from .answers import read_text_as_answer
 
-_STRAY = "The call's arguments are under a key that the tool does not have."
-_INCOMPLETE = "The call lacks arguments that its command needs:"
-_INVALID = "The call's arguments do not match the tool's schema:"
+_UNREADABLE = (Fault.MALFORMED, Fault.NAMELESS)
+_UNFITTING = (Fault.STRAY, Fault.INCOMPLETE, Fault.INVALID)
 _MAX_QUOTED_CHARACTERS = 2000
 _TOO_LONG = (
     "Your reply reached its limit of tokens inside this call, so the call was cut off and did not "
@@ -58,7 +57,7 @@ class ReplyProblem:
 
 def find_fault(
     tools: list[Json], check: AnswerCheck | None, name: str, arguments: Json, *, strict: bool
-) -> str | None:
+) -> Rejection | None:
     """Return why a tool must not run with these arguments. An answer is checked elsewhere."""
     if check and name == check.target.name:
         return None
@@ -66,14 +65,14 @@ def find_fault(
     if "input_schema" not in tool:
         return None
     if stray_key(arguments, tool["input_schema"], name):
-        return _STRAY
+        return Rejection(Fault.STRAY)
     if missing := missing_file_arguments(arguments, tool["input_schema"]):
-        return f"{_INCOMPLETE} {', '.join(missing)}."
+        return Rejection(Fault.INCOMPLETE, ", ".join(missing))
     if strict or "strict" in tool:
         try:
             validate_arguments(arguments, tool)
         except ValueError as problems:
-            return f"{_INVALID} {problems}."
+            return Rejection(Fault.INVALID, str(problems))
     return None
 
 
@@ -104,8 +103,7 @@ def miswritten_calls(reply: ModelReply) -> dict[ToolCallPart, str]:
         call: f"{call.error} You wrote: {call.text[:_MAX_QUOTED_CHARACTERS]}\n"
         "Make the call again, with the tool's own parameters as its arguments."
         for call in reply.calls
-        if call.error
-        and call.error.startswith((MALFORMED, NAMELESS, _STRAY, _INCOMPLETE, _INVALID))
+        if call.fault in (*_UNREADABLE, *_UNFITTING)
     }
 
 
@@ -115,12 +113,12 @@ def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProb
         return _cut_call(reply)
     if check:
         read_text_as_answer(reply, check)
-    valid = [call for call in reply.calls if call.error is None]
+    valid = [call for call in reply.calls if call.fault is None]
     answers = [call for call in valid if check and call.name == check.target.name]
     if check and answers:
         return (yield from _judge_answers(answers, check))
     miswritten = miswritten_calls(reply)
-    if any(call.error not in (MALFORMED, NAMELESS) for call in miswritten):
+    if any(call.fault in _UNFITTING for call in miswritten):
         return ReplyProblem("arguments that do not fit the tool", miswritten)
     if miswritten and not valid:  # with a call that runs, the agent goes on and reports the others
         return ReplyProblem("malformed arguments", miswritten)
@@ -134,7 +132,7 @@ def find_problem(reply: ModelReply, check: AnswerCheck | None) -> Flow[ReplyProb
 
 def _cut_call(reply: ModelReply) -> ReplyProblem | None:
     """Return the problem of a reply that `max_tokens` has left with no call that can run."""
-    cut = {call: _TOO_LONG for call in reply.calls if call.error == CUT}
+    cut = {call: _TOO_LONG for call in reply.calls if call.fault is Fault.CUT}
     if reply.stop_reason != "max_tokens" or reply.has_valid_call or not cut:
         return None
     return ReplyProblem("a cut call", miswritten_calls(reply) | cut)

@@ -8,16 +8,10 @@ from typing import Literal
 from .._support.reporting import logger
 from .._wire.json import Json, parse_arguments
 from .inspection import MarkupFilter, RepeatFilter, StopFilter, ends_in_call, makes_up_result
-from .parts import Part, TextPart, ThinkingPart, ToolCallPart, WebPart
+from .parts import Fault, Part, Rejection, TextPart, ThinkingPart, ToolCallPart, WebPart
 
 TURN_ENDED = frozenset({"end_turn", "stop_sequence", "tool_use"})
 _WHOLE_CALLS = frozenset({"end_turn", "tool_use"})
-
-CUT = "The call was cut off before its arguments were complete."
-MALFORMED = "The call's arguments are not a JSON object."
-NAMELESS = "The call names no tool."
-NOT_ALLOWED = "The call is to a tool that was not allowed."
-_REFUSED = "The reply was refused by moderation."
 
 
 class Listener:
@@ -49,7 +43,7 @@ class Listener:
                 self.grew(part, part.text)
             self.closed(part)
         for call in reply.calls:
-            if call.error:
+            if call.fault:
                 self.rejected(call)
 
 
@@ -64,16 +58,16 @@ class CallRules:
     """The caller's own names for tools, by the name that was sent."""
     allowed: Collection[str] | None
     """The sent names that may be called, or None to leave that to the caller."""
-    find_fault: Callable[[str, Json], str | None]
+    find_fault: Callable[[str, Json], Rejection | None]
     """Says why a tool must not run with these arguments, if it must not."""
     needs_arguments: Callable[[str], bool]
     said_before: str
     """The text of the reply that this one follows up."""
     may_be_empty: bool
     """Whether a reply with no blocks is left for a correction, and not sent for again."""
-    takes_one_call: bool = False
+    takes_one_call: bool
     """Whether every call after the first is left out, since the service cannot be told so."""
-    stops: Sequence[str] = ()
+    stops: Sequence[str]
     """The stop sequences that the service will ignore."""
 
 
@@ -122,7 +116,7 @@ class ModelReply:
 
     @property
     def has_valid_call(self) -> bool:
-        return any(call.error is None for call in self.calls)
+        return any(call.fault is None for call in self.calls)
 
     @property
     def has_leaked_markup(self) -> bool:
@@ -204,9 +198,9 @@ class ModelReply:
             self._surplus_calls.add(call)
             return call
         if not name.strip():
-            call.error = NAMELESS
+            call.reject(Fault.NAMELESS)
         elif self.rules.allowed is not None and name not in self.rules.allowed:
-            call.error = NOT_ALLOWED
+            call.reject(Fault.NOT_ALLOWED)
         self.parts.append(call)
         self.listener.opened(call)
         return call
@@ -249,7 +243,7 @@ class ModelReply:
             is_last = call is calls[-1] and not self._surplus_calls
             may_be_cut = is_last and self.stop_reason not in _WHOLE_CALLS
             if may_be_cut or (not call.pieces and self.rules.needs_arguments(call.name)):
-                call.error = call.error or (CUT if may_be_cut else MALFORMED)
+                call.reject(Fault.CUT if may_be_cut else Fault.MALFORMED)
 
     def settle(self) -> None:
         """Judge the calls, once the reply has ended or has broken off."""
@@ -263,7 +257,7 @@ class ModelReply:
         self.listener.release()
         for call in self.calls:
             self._judge(call)
-            if call.error:
+            if call.fault:
                 self.listener.rejected(call)
 
     def _judge(self, call: ToolCallPart) -> None:
@@ -272,9 +266,9 @@ class ModelReply:
         takes_none = (ended_well or call.has_moved_on) and not call.has_stray_text
         arguments = parse_arguments(call.text or ("{}" if takes_none else ""))
         if arguments is None or call.has_unread_arguments:
-            call.error = call.error or (MALFORMED if ended_well else CUT)
+            call.reject(Fault.MALFORMED if ended_well else Fault.CUT)
         else:
             call.arguments = arguments
-            call.error = call.error or self.rules.find_fault(call.name, arguments)
+            call.rejection = call.rejection or self.rules.find_fault(call.name, arguments)
         if self.stop_reason == "refusal":  # which can come after the whole answer
-            call.error = _REFUSED
+            call.rejection = Rejection(Fault.REFUSED)

@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from pydantic_core import from_json
 
-from .._response.reply import CUT, MALFORMED, NOT_ALLOWED
+from .._response.parts import Fault
 from .._wire.json import parse_arguments
 from ._markup import CALL_CLOSE, CALL_OPEN, REASONING_CLOSE, REASONING_OPEN
 
@@ -111,7 +111,7 @@ class ReplyParser:
         if self._state == self._call_head:
             self._name = ""
         if self._state in (self._call_head, self._arguments):
-            events.append(InvalidCall(self._name, self._take_kept(), CUT))
+            events.append(InvalidCall(self._name, self._take_kept(), Fault.CUT.value))
         elif self._kept:
             events.append(Answer(self._take_kept()))
         self._state = self._answer
@@ -198,11 +198,11 @@ class ReplyParser:
         text = self._take_kept()
         arguments = parse_arguments(text.strip() or "{}")
         if not closed:
-            self._events.append(InvalidCall(self._name, text, CUT))
+            self._events.append(InvalidCall(self._name, text, Fault.CUT.value))
         elif arguments is None or not self._name:
-            self._events.append(InvalidCall(self._name, text, MALFORMED))
+            self._events.append(InvalidCall(self._name, text, Fault.MALFORMED.value))
         elif self._name not in self._tool_names:
-            self._events.append(InvalidCall(self._name, text, NOT_ALLOWED))
+            self._events.append(InvalidCall(self._name, text, Fault.NOT_ALLOWED.value))
         else:
             self._events.append(Call(self._name, arguments))
         self._at += len(CALL_CLOSE) if closed else 0

@@ -9,7 +9,7 @@ from .._request.media import Attachment
 from .._request.tool_choice import ToolChoice
 from .._request.tools import is_server_tool, wire_name
 from .._request.turns import UserBlock, UserContent, WireTurn
-from .._response.parts import Part, TextPart, ThinkingPart, ToolCallPart
+from .._response.parts import Fault, Part, Rejection, TextPart, ThinkingPart, ToolCallPart
 from .._response.reply import CallRules, Listener, ModelReply
 from .._wire.blocks import text_block
 from .._wire.json import Json
@@ -100,7 +100,7 @@ class PromptReply(ModelReply):
             if isinstance(part, TextPart) and "</think>" in part.text:
                 in_reasoning = True
             elif isinstance(part, ToolCallPart) and in_reasoning:
-                part.error = "The call was only drafted, in the model's reasoning."
+                part.rejection = Rejection(Fault.DRAFTED)
 
     def _apply(self, events: list[Event]) -> None:
         for event in events:
@@ -131,7 +131,8 @@ class PromptReply(ModelReply):
             super().append(call, text)
 
     def _end_call(self, call: ToolCallPart, error: str | None) -> None:
-        call.error, self._current = error, None
+        call.rejection = Rejection(Fault(error)) if error else None
+        self._current = None
         if not error and not call.pieces:
             super().append(call, "{}")
         self.close(call)

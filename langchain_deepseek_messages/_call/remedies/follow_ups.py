@@ -109,7 +109,7 @@ def _picker_tool(tools: list[Json], choice: ToolChoice) -> Json:
 
 
 def _picked_name(reply: ModelReply, choice: ToolChoice) -> str | None:
-    picks = [call.arguments.get("name") for call in reply.calls if call.error is None]
+    picks = [call.arguments.get("name") for call in reply.calls if call.fault is None]
     return next((name for name in choice.allowed if wire_name(name) in picks), None)
 
 
