@@ -16,6 +16,7 @@ from ._compacted.record import (
 )
 from ._compacted.stored import CopiesInThread, named, write_anchor
 from ._compacted.view import View, split_opening
+from ._rounds import is_system
 
 _REMOVE_ALL_MESSAGES = "__remove_all__"  # LangGraph's, which we cannot import without the extra
 
@@ -24,7 +25,8 @@ def prune_summarized(messages: Iterable[MessageLikeRepresentation]) -> list[Base
     """Return the update that removes the messages which a thread's summary replaces.
 
     The model is shown the same as before. The summary is copied to the metadata of the user's
-    first message, so it outlives any edit or removal of the newer ones.
+    first message, so it outlives any edit or removal of the newer ones. The text of every other
+    summary is erased.
 
     Example:
         ```python
@@ -51,26 +53,29 @@ def prune_summarized(messages: Iterable[MessageLikeRepresentation]) -> list[Base
 
 def _pruned(thread: list[BaseMessage]) -> dict[Id, BaseMessage]:
     """Return the thread as it should be, by id."""
-    whole = {message.id: message for message in thread}
     reading = CopiesInThread(thread).read()
-    if (summary := reading.record.summary) is None:
-        return whole
+    # Any other copy might come to fit, and its summary knows less, or what was taken back.
+    pruned = {
+        message.id: message if message.id == reading.carrier else without_record(message)
+        for message in thread
+    }
+    summary = reading.record.summary
+    if summary is None:
+        return pruned
     opening, later = split_opening(thread, summary.opening)
     replaced = later[: position_of(summary.kept_from, later) or 0]
-    view = View.of(thread, whole, replace(reading.record, cuts={}))
-    shown = {message.id: message for message in view.head if message.id in whole}
-    # With no opening left, one replaced message stays to hold the anchor.
-    holders = named(opening) or named(shown.values()) or named(replaced)
-    holder = holders[-1].id if holders else None
-    gone = {message.id for message in replaced} - shown.keys() - {holder}
-    # Another copy might come to fit, and its summary knows less, or what was taken back.
-    pruned = {
-        id: message if id == reading.carrier else without_record(shown.get(id, message))
-        for id, message in whole.items()
-        if id not in gone
-    }
-    if holders:
+    view = View.of(thread, pruned, replace(reading.record, cuts={}))
+    shown = [message for message in view.head if message.id in pruned]
+    # With no opening left, a replaced message stays to hold the anchor.
+    holders = (named(opening) or named(shown) or named(replaced))[-1:]
+    staying = {message.id for message in [*shown, *holders]}
+    for message in replaced:
+        if message.id not in staying:
+            del pruned[message.id]
+    for message in filter(is_system, shown):  # which may be down to its changes of tools
+        pruned[message.id] = message
+    for holder in holders:
         anchor = {RECORD_KEY: write_anchor(reading.record, summary, opening)}
-        metadata = whole[holder].response_metadata | anchor
-        pruned[holder] = whole[holder].model_copy(update={"response_metadata": metadata})
+        metadata = holder.response_metadata | anchor
+        pruned[holder.id] = holder.model_copy(update={"response_metadata": metadata})
     return pruned

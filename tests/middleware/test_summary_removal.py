@@ -251,3 +251,11 @@ def test_pruning_changes_nothing_that_it_is_given_and_has_nothing_to_do_twice():
     pruned = add_messages(messages, prune_summarized(message.model_dump() for message in messages))
     assert (messages, len(pruned) < 10, prune_summarized(pruned)) == (before, True, [])
     assert prune_summarized([HumanMessage("Hi"), AIMessage("Hello")]) == prune_summarized([]) == []
+
+
+def test_pruning_erases_the_text_of_a_dropped_summary():
+    messages = long_thread()
+    messages = [*messages[:3], *messages[5:]]
+    pruned = add_messages(messages, prune_summarized(messages))
+    assert ("SUMMARY" in str(messages), "SUMMARY" in str(pruned)) == (True, False)
+    assert len(pruned) == len(messages)
