@@ -1,6 +1,7 @@
 """Counts the pages of a document. DeepSeek bills for them, and does not say how many it found."""
 
 import io
+import logging
 import math
 import re
 import zipfile
@@ -43,6 +44,8 @@ def _pdf_pages(data: bytes) -> int:
     with importing:
         from pypdf import PdfReader
 
+    if not (pypdf_logger := logging.getLogger("pypdf")).hasHandlers():
+        pypdf_logger.addHandler(logging.NullHandler())  # or each flaw of a file goes to stderr
     return len(PdfReader(io.BytesIO(data)).pages)
 
 

@@ -111,6 +111,13 @@ def test_pages_are_counted_or_estimated(kind, emulator):
     assert spend.total == pytest.approx(pages * PAGE)
 
 
+def test_a_damaged_pdf_prints_nothing(emulator, monkeypatch, capsys):
+    monkeypatch.setattr(logging.getLogger("pypdf"), "propagate", False)  # as with no logging set up
+    monkeypatch.setattr(logging.getLogger("pypdf"), "handlers", [])
+    emulator.chat_model().invoke(about(b"%PDF-1.7"))
+    assert capsys.readouterr().err == ""
+
+
 def test_what_is_not_parsed_is_free(emulator):
     model = emulator.chat_model()
     with track_spend(limit=0) as spend:
