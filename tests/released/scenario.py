@@ -54,7 +54,7 @@ def take_turn(database, question, *script):
     create_agent(
         emulator.chat_model(),
         [get_weather, get_time],
-        middleware=[keep_changing, PromptCacheMiddleware()],
+        middleware=[keep_changing, PromptCacheMiddleware(keep_old_prompts=True)],
         checkpointer=SqliteSaver(database),
     ).invoke({"messages": question}, THREAD)
     return emulator.requests[-1].body
