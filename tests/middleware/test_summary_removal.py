@@ -259,3 +259,13 @@ def test_pruning_erases_the_text_of_a_dropped_summary():
     pruned = add_messages(messages, prune_summarized(messages))
     assert ("SUMMARY" in str(messages), "SUMMARY" in str(pruned)) == (True, False)
     assert len(pruned) == len(messages)
+
+
+def test_a_summary_that_is_all_that_is_left_outlives_the_first_request():
+    reader, messages, _ = chatted()
+    remove(reader, update(reader, prune_summarized(messages))[-1:])
+    reader.page_tokens = lambda page: 20_000
+    reader.middleware = [CompactionMiddleware(15_000)]
+    with quietly():  # of the cut, which makes a reply carry the summary again
+        _, *later = reader.ask("On", 1)["messages"]
+    assert "SUMMARY 1" in shown_for(later)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from langchain.agents.middleware import dynamic_prompt
+from langchain.agents.middleware import dynamic_prompt, wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage
 
 from benchmarks.bill import text
@@ -241,6 +241,16 @@ def test_at_the_users_turn_the_last_prompt_is_used_only_if_the_new_one_extends_i
     reader.ask(text("On", 2000))
     (asked,) = reader.summaries
     assert asked.body["system"] == ("ADMIN." if is_kept else later)
+
+
+def test_a_system_argument_from_other_middleware_counts_towards_the_size():
+    @wrap_model_call
+    def setting_it(request, handler):
+        return handler(request.override(model_settings={"system": text("Rules", 3500)}))
+
+    reader = Reader([setting_it, compaction()])
+    reader.ask(long_thread(4))
+    assert len(reader.summaries) == 1
 
 
 def behind_a_gateway(most_bytes):

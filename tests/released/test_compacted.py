@@ -68,6 +68,14 @@ def test_version_2_notices_a_removal_other_than_of_the_oldest(removed, stays):
     assert (summary_in(released(2, "agent")[0]) in str(first).replace("\\n", "\n")) == stays
 
 
+def test_version_2_notices_an_edit():
+    database = opened(2, "agent")
+    edit = {"content": "EDITED"}
+    compacted.update("agent", database, lambda thread: thread[2].model_copy(update=edit))
+    first, *_ = compacted.take_turn("agent", database, "THIRD", [])
+    assert ("EDITED" in str(first), "pages are left" in str(first)) == (True, False)
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_next_reply_carries_the_current_version(version):
     database = opened(version, "agent")

@@ -74,7 +74,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class _Span:
-    """Where the messages are that are left of those that a summary replaces."""
+    """The places of the replaced messages that the thread still has."""
 
     start: int
     end: int
@@ -143,6 +143,7 @@ class CopiesInThread:
         return not span.is_pruned and self._digests[span.end : place] != stored.kept.split()
 
     def _locate(self, stored: _StoredSummary, place: int) -> _Span | None:
+        """Find what is left of the replaced messages, or return None if one was taken back."""
         if stored.is_anchor:
             return _Span(place + 1 if stored.opening else 0, place + 1, is_pruned=True)
         opening, replaced = stored.opening.split(), self._all_replaced(stored, place)
@@ -150,7 +151,7 @@ class CopiesInThread:
         start = len(list(takewhile(opening.__contains__, first)))
         for end in self._possible_ends(stored, replaced, start, place):
             left = self._digests[start:end]
-            if left == replaced:  # so the first request, if it is gone, was singled out
+            if left and left == replaced:  # so the first request, if it is gone, was singled out
                 is_opening_gone = len(opening) == 1 and start == 0
                 return None if is_opening_gone else _Span(start, end, is_pruned=False)
             if _ends_with(replaced, left) or self._has_only_requests(replaced, start, end):
@@ -185,7 +186,7 @@ class CopiesInThread:
         return range(earliest, latest + 1)
 
     def _has_only_requests(self, replaced: list[str], start: int, end: int) -> bool:
-        """An app that removes all that it can leaves the pinned request, and those with no id."""
+        """Removing all replaced messages may leave the pinned request, and any that has no id."""
         is_all_human = all(kind_of(message) == "human" for message in self._named[start:end])
         return is_all_human and set(replaced).issuperset(self._digests[start:end])
 
@@ -218,7 +219,7 @@ class CopiesInThread:
         )
 
     def _copy_to_follow(self, start: int, end: int) -> tuple[str | None, int]:
-        """Find the newest copy among these messages that lists all the ones before its own kept.
+        """Find the newest copy among these replaced messages that lists all the oldest of them.
 
         Return its mark, and the place of the first message that it does not list.
         """
