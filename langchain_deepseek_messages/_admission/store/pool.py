@@ -4,12 +4,12 @@ Every transaction has an outcome in bounded time, even if its thread is stuck wh
 reaches, as in the `pool_pre_ping` of a user's engine. The threads live only while there is work.
 """
 
+import math
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 from ..._flow.steps import Flow, Signal, WaitFor
@@ -19,6 +19,7 @@ from ...errors import DeepSeekError, SpendStoreError
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 15.0
+_WATCH_SECONDS = 0.5
 _MAX_REPLACED_THREADS = 16
 
 
@@ -27,9 +28,7 @@ class _Transaction:
     run: Callable[[], object]
     report: Callable[[DeepSeekError | None], object]
     asked_at: float
-    began_at: float | None = None
-    has_ended: bool = False
-    timer: Timer | None = None
+    began_at: float = math.inf
 
 
 class TransactionPool:
@@ -37,9 +36,11 @@ class TransactionPool:
         self._size = size
         self._lock = threading.RLock()  # re-entrant, as the collector may close a flow at any time
         self._waiting: OrderedDict[_Transaction, None] = OrderedDict()
+        self._running: set[_Transaction] = set()
         self._overdue: set[_Transaction] = set()  # given up, but still running
         self._threads = 0
         self._answered_at = 0.0
+        self._timer: Timer | None = None
 
     def submit(
         self, run: Callable[[], object], report: Callable[[DeepSeekError | None], object]
@@ -48,10 +49,9 @@ class TransactionPool:
         transaction = _Transaction(run, report, time.monotonic())
         with self._lock:
             self._waiting[transaction] = None
-        if self._add_thread():
-            self._watch(transaction)
-        else:
-            self._end(transaction, SpendStoreError("The spend store could not start a thread."))
+            self._keep_watching()
+        if not self._add_thread():
+            self._give_up(transaction, "The spend store could not start a thread.")
 
     def result_of(self, run: Callable[[], T]) -> Flow[T]:
         """Have a thread call `run`, and wait for its result."""
@@ -91,11 +91,14 @@ class TransactionPool:
     def _work(self) -> None:
         while transaction := self._take_next():
             failure = _failure_of(transaction.run)
-            if failure is None:
-                self._answered_at = time.monotonic()
-            self._end(transaction, failure)
             with self._lock:
+                is_awaited = transaction in self._running
+                self._running.discard(transaction)
                 self._overdue.discard(transaction)
+                if failure is None:
+                    self._answered_at = time.monotonic()
+            if is_awaited:
+                transaction.report(failure)
 
     def _take_next(self) -> _Transaction | None:
         with self._lock:
@@ -104,39 +107,43 @@ class TransactionPool:
                 return None
             transaction, _ = self._waiting.popitem(last=False)
             transaction.began_at = time.monotonic()
+            self._running.add(transaction)
             return transaction
 
-    def _watch(self, transaction: _Transaction) -> None:
-        """Give up on a transaction that is late. Time in a queue that moves is not counted."""
+    def _keep_watching(self) -> None:
+        if self._timer is None and (self._waiting or self._running):
+            self._timer = Timer(_WATCH_SECONDS, self._watch)
+
+    def _watch(self) -> None:
+        """Give up on the transactions that are late, and replace their threads."""
         with self._lock:
-            if transaction.has_ended:
-                return
-            now = time.monotonic()
-            moved_at = min(self._answered_at, transaction.began_at or now)
-            if (left := max(transaction.asked_at, moved_at) + _ANSWER_SECONDS - now) > 0:
-                transaction.timer = Timer(left, partial(self._watch, transaction))
-                return
-            if transaction.began_at:
-                self._overdue.add(transaction)
-            self._waiting.pop(transaction, None)
+            self._timer = None
+            self._keep_watching()
+            late = list(filter(self._is_late, [*self._running, *self._waiting]))
         text = f"The spend store's database gave no answer in {_ANSWER_SECONDS:g} s."
-        self._end(transaction, SpendStoreError(text))
+        for transaction in late:
+            self._give_up(transaction, text)
         self._add_thread()
 
-    def _end(self, transaction: _Transaction, failure: DeepSeekError | None) -> None:
+    def _is_late(self, transaction: _Transaction) -> bool:
+        """Time in the queue is not counted while the database answers others."""
+        moved_at = min(self._answered_at, transaction.began_at)
+        return time.monotonic() - max(transaction.asked_at, moved_at) >= _ANSWER_SECONDS
+
+    def _give_up(self, transaction: _Transaction, reason: str) -> None:
         with self._lock:
-            if transaction.has_ended:
-                return
-            transaction.has_ended = True
-            self._waiting.pop(transaction, None)
-            timer, transaction.timer = transaction.timer, None
-        if timer:
-            timer.cancel()
-        transaction.report(failure)
+            if transaction in self._running:
+                self._running.remove(transaction)
+                self._overdue.add(transaction)
+            elif transaction in self._waiting:
+                del self._waiting[transaction]
+            else:
+                return  # it has just ended
+        transaction.report(SpendStoreError(reason))
 
 
 def wait_for_report(signal: Signal) -> Flow[None]:
-    """Wait for a signal that a transaction's report sets. The pool's timers bound the wait."""
+    """Wait for a signal that a transaction's report sets. The pool's timer bounds the wait."""
     while not (yield from WaitFor(signal, _ANSWER_SECONDS)):
         scheduler.ensure_running()
 

@@ -139,6 +139,10 @@ class SharedBudget(Budget):
         self._uncommitted[ticket] = None
         self._sync_soon()
 
+    def _keep_ticking(self) -> None:
+        if not self._sync:  # or thousands of names would tick while they wait for the pool
+            super()._keep_ticking()
+
     def _has_news(self) -> bool:
         if self.spent != self._stored.spent or self.reserved != self._stored.reserved:
             return True
@@ -192,6 +196,7 @@ class SharedBudget(Budget):
             if not self._has_news():
                 self._exit_guard.release(self)
             self._set_alarm()
+            self._keep_ticking()
             if self._is_sync_due:
                 self._sync_soon()
 
