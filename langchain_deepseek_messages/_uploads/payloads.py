@@ -102,8 +102,7 @@ def _limits(policy: AttachmentPolicy) -> Hashable:
 
 def _once(work: Callable[[], T], attachment: Attachment, facts: Hashable, account: Account) -> T:
     """Remember the result of work that depends only on an attachment's data and these facts."""
-    data = (attachment.source.data or "").encode(errors="replace")
-    key = hashlib.sha256(data).digest(), facts
+    key = _digest((attachment.source.data or "").encode(errors="replace")), facts
     result: T | None = account.payloads.get(key)
     if result is None:
         result = work()
