@@ -30,24 +30,26 @@ class Meter:
         self._config = config
         # Other providers' counters may go to the network.
         self._counter = first_choice(request.model) if config else ChatDeepSeekMessages()
-        if config and "system" in request.model_settings:
-            self._counter = self._counter.bind(system=config.system)
         self.text: Callable[[str], int] = self._counter.get_num_tokens
         self.messages = parts_counter(self._counter.get_num_tokens_from_messages)
 
     def request(self, messages: list[BaseMessage]) -> int:
         """Count these messages with the agent's prompt and tools."""
-        tools = [*self._request.tools, *answer_tools(self._request)] if self._config else None
-        messages = with_prompt(self._request.system_message, messages)
-        return int(self._counter.get_num_tokens_from_messages(messages, tools))
+        tools = [*self._request.tools, *answer_tools(self._request)] if self._config else []
+        return self._with_prompt(messages, tools)
 
     def repeated_prompt(self, messages: list[BaseMessage]) -> int:
         """Count what a system message after these brings along: the prompt so far."""
         if not (self._config and self._config.system_in_history):
             return 0
-        system = [message for message in messages if is_system(message)]
-        prompt = with_prompt(self._request.system_message, system)
-        return int(self._counter.get_num_tokens_from_messages(prompt, []))
+        return self._with_prompt([message for message in messages if is_system(message)], [])
+
+    def _with_prompt(self, messages: list[BaseMessage], tools: list[Any]) -> int:
+        count = self._counter.get_num_tokens_from_messages
+        size: int = count(with_prompt(self._request.system_message, messages), tools)
+        if self._config and self._config.system:  # the counter knows only the constructor's
+            size += self.text(self._config.system) - count([], [])
+        return size
 
 
 @dataclass(frozen=True)
