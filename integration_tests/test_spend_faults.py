@@ -31,7 +31,7 @@ SHORT_TIMES = {
 }
 
 PROGRAM = """
-import importlib, json, logging, multiprocessing, os, signal, sys, threading, time
+import importlib, json, logging, multiprocessing, signal, sys, time
 import sqlalchemy
 from langchain_deepseek_messages import ChatDeepSeekMessages
 from langchain_deepseek_messages.spend import SpendStore, track_spend
@@ -147,7 +147,7 @@ def test_a_frozen_worker_loses_its_lock_and_counts_once_when_it_thaws(database_u
     code = """
         @sqlalchemy.event.listens_for(engine, "commit", once=True)
         def freeze(_):
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # in this thread, so that it gets no further
     """
     worker = start(database_url, f"store.total('')\n{textwrap.dedent(code)}\nweb_request()")
     assert os.WIFSTOPPED(os.waitpid(worker.pid, os.WUNTRACED)[1])

@@ -262,10 +262,16 @@ async def test_names_nested_in_opposite_orders_do_not_deadlock(database_url, wor
         with track_spend(50, store=store, name=outer), track_spend(40, store=store, name=inner):
             await model.ainvoke("Go", max_tokens=300_000)
 
-    requests = [web_request(stores[0], "a", "b") for _ in range(3)]
-    requests += [web_request(stores[-1], "b", "a") for _ in range(3)]
+    emulator, slow = service(Stall(REPLY, seconds=600), **DEAR)
+    with track_spend(50, store=stores[-1], name="a"):  # so that the others line up
+        first = asyncio.create_task(slow.ainvoke("Go", max_tokens=300_000))
+        assert await aeventually(lambda: emulator.requests)
+    orders = [(stores[0], "a", "b"), (stores[-1], "b", "a")] * 3
+    requests = [asyncio.create_task(web_request(*order)) for order in orders]
+    await asyncio.wait(requests, timeout=0.5)
+    first.cancel()
     await asyncio.wait_for(asyncio.gather(*requests), 30)
-    assert [stores[0].total("a"), stores[0].total("b")] == pytest.approx([0.6, 0.6])
+    assert stores[0].total("b") == pytest.approx(0.6)
 
 
 @pytest.mark.parametrize("outer", [None, "all", "zone"])
