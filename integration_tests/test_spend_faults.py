@@ -27,7 +27,7 @@ SHORT_TIMES = {
     "engine._SILENCE_SECONDS": 2,
     "pool._ANSWER_SECONDS": 3.5,
     "shared_budget._RETRY_SECONDS": 0.05,
-    "exiting._LAST_ATTEMPT_SECONDS": 2.0,
+    "exiting._LAST_ATTEMPT_SECONDS": 3.0,
 }
 
 PROGRAM = """
