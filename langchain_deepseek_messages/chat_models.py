@@ -343,10 +343,14 @@ class ChatDeepSeekMessages(MarksBatches, BaseChatModel, _TypedSettings):
         return self._configs.resolve(self, {**kwargs, "stop": stop})
 
     def _with_arguments(self, arguments: Mapping[str, Any]) -> Self:
-        """Return a copy that has a call's settings as its own."""
-        if read_arguments(arguments).values.keys().isdisjoint(Settings.model_fields):
+        """Return a copy that has a call's settings as its own, and its `system`."""
+        if read_arguments(arguments).values.keys().isdisjoint({*Settings.model_fields, "system"}):
             return self
-        return self.model_copy(update=dict(CallConfig(self, arguments).settings))
+        config = CallConfig(self, arguments)
+        settings = dict(config.settings)
+        if config.system:
+            settings["extra_body"] = {**(settings["extra_body"] or {}), "system": config.system}
+        return self.model_copy(update=settings)
 
     def _clients(self, settings: Settings) -> Clients:
         proxy = revealed(settings.proxy) if settings.proxy else None

@@ -119,16 +119,21 @@ def _flatten(given: Mapping[str, Any]) -> dict[str, Any]:
     for holder in HOLDERS:
         if isinstance(flat.get(holder), Mapping):
             flat |= flat.pop(holder)
-    if flat.pop("disable_parallel_tool_use", None):
-        flat["parallel_tool_calls"] = False
-    return flat
+    return _with_parallel_tool_calls(flat)
+
+
+def _with_parallel_tool_calls(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Read Anthropic's spelling, which asks the opposite."""
+    if (is_disabled := arguments.pop("disable_parallel_tool_use", None)) is not None:
+        arguments["parallel_tool_calls"] = not is_disabled
+    return arguments
 
 
 def _lift_from_extra_body(values: dict[str, Any], known: Collection[str]) -> None:
     """Move the fields of `extra_body` that are settings out of it."""
     if not isinstance(values.get("extra_body"), Mapping):
         return
-    body = values["extra_body"] = dict(values["extra_body"])
+    body = values["extra_body"] = _with_parallel_tool_calls(dict(values["extra_body"]))
     if reserved := body.keys() & _RESERVED_FIELDS:
         raise InvalidRequestError(f"extra_body cannot set {min(reserved)!r}.")
     if isinstance(body.get("output_config"), Mapping):

@@ -15,11 +15,12 @@ from langchain_core.runnables.configurable import (
     RunnableConfigurableFields,
 )
 
+from .._admission.batches import MarksBatches
 from .binding import ModelBinding
 
 
 # With type arguments, pydantic would try to turn the model into the class that they make.
-class ConfigurableFields(RunnableConfigurableFields):  # type: ignore[type-arg]
+class ConfigurableFields(MarksBatches, RunnableConfigurableFields):  # type: ignore[type-arg]
     """Binds around itself, so that each call still builds the model that it configures."""
 
     def bind(self, **kwargs: Any) -> ModelBinding:
@@ -28,10 +29,11 @@ class ConfigurableFields(RunnableConfigurableFields):  # type: ignore[type-arg]
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> ModelBinding:
         return self.bind(**self._model.bind_tools(tools, **kwargs).kwargs)
 
-    def with_structured_output(self, *args: Any, **kwargs: Any) -> Any:
+    def with_structured_output(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
+        # By this annotation, `with_fallbacks` knows to call the method on each of its models.
         structured = self._model.with_structured_output(*args, **kwargs)
         structured.model = self.bind(**structured.model.kwargs)
-        return structured
+        return structured  # type: ignore[no-any-return]
 
     def configurable_alternatives(self, *args: Any, **kwargs: Any) -> "ConfigurableAlternatives":
         return ConfigurableAlternatives(**vars(super().configurable_alternatives(*args, **kwargs)))
@@ -50,19 +52,19 @@ class ConfigurableFields(RunnableConfigurableFields):  # type: ignore[type-arg]
         return methodcaller("configurable_fields"), (self.default,), self.__getstate__()
 
 
-class ConfigurableAlternatives(RunnableConfigurableAlternatives):  # type: ignore[type-arg]
+class ConfigurableAlternatives(MarksBatches, RunnableConfigurableAlternatives):  # type: ignore[type-arg]
     """Binds to each alternative, since each provider has its own form for tools."""
 
-    def bind_tools(self, *args: Any, **kwargs: Any) -> "ConfigurableAlternatives":
+    def bind_tools(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
         return self._with_each(methodcaller("bind_tools", *args, **kwargs))
 
-    def with_structured_output(self, *args: Any, **kwargs: Any) -> "ConfigurableAlternatives":
+    def with_structured_output(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
         return self._with_each(methodcaller("with_structured_output", *args, **kwargs))
 
     def _with_each(self, change: Callable[[Any], Any]) -> "ConfigurableAlternatives":
+        """Change an alternative only when it is chosen, since it may have no such method."""
         changed = {
-            name: change(each) if isinstance(each, Runnable) else partial(_built, each, change)
-            for name, each in self.alternatives.items()
+            name: partial(_changed, each, change) for name, each in self.alternatives.items()
         }
         return self.model_copy(update={"default": change(self.default), "alternatives": changed})
 
@@ -71,5 +73,5 @@ class ConfigurableAlternatives(RunnableConfigurableAlternatives):  # type: ignor
         return RunnableConfigurableAlternatives.lc_id()
 
 
-def _built(build: Callable[[], Any], change: Callable[[Any], Any]) -> Any:
-    return change(build())
+def _changed(alternative: Any, change: Callable[[Any], Any]) -> Any:
+    return change(alternative if isinstance(alternative, Runnable) else alternative())

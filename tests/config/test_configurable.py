@@ -1,6 +1,7 @@
 """Configured values hold after tools or a schema are bound."""
 
 import pickle
+import time
 
 import pytest
 from langchain_core.load import dumpd
@@ -8,7 +9,7 @@ from langchain_core.runnables import ConfigurableField
 from pydantic import BaseModel
 
 from langchain_deepseek_messages import ChatDeepSeekMessages
-from langchain_deepseek_messages.testing import Call, Emulator, Reply
+from langchain_deepseek_messages.testing import Call, Emulator, Reply, Status
 from tests.support import KEY, get_weather
 
 HOT = {"configurable": {"heat": 1.5}}
@@ -71,3 +72,22 @@ def test_a_configurable_model_is_stored_under_public_names():
     assert dumpd(model)["id"][-1] == "RunnableConfigurableFields"
     assert b"_config" not in pickle.dumps(model).replace(b"configurable_fields", b"")
     assert pickle.loads(pickle.dumps(model)).prepare(HOT)[0].temperature == 1.5
+
+
+def test_a_fallback_still_acts_behind_a_schema():
+    down = configurable(Emulator([Status(500)]).chat_model(max_retries=0))
+    model = down.with_fallbacks([Emulator(call_first_tool).chat_model()])
+    assert model.with_structured_output(City).invoke("Go", HOT) == City(city="Oslo")
+
+
+def test_an_alternative_with_no_tools_does_no_harm_until_it_is_chosen():
+    model = Emulator(call_first_tool).chat_model()
+    either = model.configurable_alternatives(ConfigurableField("llm"), other=model.with_retry())
+    assert either.bind_tools([get_weather]).invoke("Go").tool_calls
+
+
+async def test_a_configured_batch_waits_out_an_outage(clock):
+    back_at = time.monotonic() + 20
+    emulator = Emulator(lambda request: Status(503) if time.monotonic() < back_at else "Hi")
+    replies = await configurable(emulator.chat_model()).abatch(["Go"] * 3, HOT)
+    assert [reply.text for reply in replies] == ["Hi"] * 3

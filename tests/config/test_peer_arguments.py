@@ -58,6 +58,12 @@ def test_system_in_every_place(route):
         model.invoke("Go", system=5)
 
 
+def test_a_bound_system_is_counted():
+    model, prompt, history = ChatDeepSeekMessages(), "Never refund. " * 100, [HumanMessage("Go")]
+    expected = model.get_num_tokens_from_messages([SystemMessage(prompt), *history])
+    assert model.bind(system=prompt).get_num_tokens_from_messages(history) == expected
+
+
 def test_one_call_on_every_route(route, output_version):
     model = Emulator([TWO_CALLS]).chat_model(output_version=output_version)
     reply = route(model.bind_tools(TOOLS, parallel_tool_calls=False), ["Go"])
@@ -73,6 +79,7 @@ def test_one_call_on_every_route(route, output_version):
         ({"model_kwargs": {"parallel_tool_calls": False}}, {}),
         ({}, {"extra_body": {"parallel_tool_calls": False}}),
         ({}, {"disable_parallel_tool_use": True}),
+        ({"extra_body": {"disable_parallel_tool_use": True}}, {}),
         ({}, {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}}),
         ({"reply_mode": "whole"}, {"parallel_tool_calls": False}),
     ],
