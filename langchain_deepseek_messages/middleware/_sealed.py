@@ -11,6 +11,9 @@ from typing import Annotated, Any
 from langchain.agents.middleware.types import PrivateStateAttr
 from langgraph.channels import LastValue
 
+_LABEL = "[private]"
+_PROMPT_KEYS = ("entries", "prompt")  # of the ledger, and of compaction's state
+
 
 class _Label(str):
     content: Any
@@ -18,7 +21,7 @@ class _Label(str):
 
 def seal(content: Any) -> str:
     """Wrap a value, to write it to a `Sealed` key."""
-    label = _Label("[private]")
+    label = _Label(_LABEL)
     label.content = content
     return label
 
@@ -32,7 +35,13 @@ class _SealedChannel(LastValue[Any]):
     """Checkpoints the bare value, as `LastValue` does, and ignores a write that is not sealed."""
 
     def update(self, values: Sequence[Any]) -> bool:
-        return super().update([each.content for each in values if isinstance(each, _Label)])
+        contents = [each.content for each in values if isinstance(each, _Label)]
+        # A run that resumes from its pending writes has only their labels. The stored prompt may
+        # be one that such a write withdrew, so it goes, at the price of a cache miss.
+        is_lost = not contents and _LABEL in values and isinstance(self.value, dict)
+        if is_lost:
+            contents = [{key: item for key, item in self.value.items() if key not in _PROMPT_KEYS}]
+        return super().update(contents)
 
     def get(self) -> str:
         return seal(super().get())

@@ -149,3 +149,19 @@ def test_one_class_can_be_given_other_settings():
         {"messages": "Go"}
     )
     assert len(emulator.requests) == 4
+
+
+def test_a_withdrawn_prompt_stays_withdrawn_when_a_stopped_run_resumes(database):
+    prompts = [ADMIN]
+    emulator = Emulator(["Hi", Reply(calls=[Call("get_time")]), "Noon."])
+    middleware = [dynamic_prompt(lambda request: prompts[-1]), *recommended_middleware()]
+    agent = create_agent(
+        emulator.chat_model(), [get_time], middleware=middleware, checkpointer=SqliteSaver(database)
+    )
+    agent.invoke({"messages": "Hello"}, THREAD)
+    prompts.append(GUEST)
+    stream = agent.stream({"messages": "Time?"}, THREAD, stream_mode=["updates", "messages"])
+    next(part for mode, part in stream if mode == "updates" and "model" in part)
+    stream.close()
+    agent.invoke(None, THREAD)
+    assert ["SECRET" in request.prompt for request in emulator.requests] == [True, False, False]

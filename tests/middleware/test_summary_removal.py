@@ -7,12 +7,14 @@ import pytest
 from deepagents import create_deep_agent
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.graph.message import add_messages
 
 from benchmarks.bill import text
 from langchain_deepseek_messages.history import prune_summarized
 from langchain_deepseek_messages.middleware import CompactionMiddleware, recommended_middleware
+from langchain_deepseek_messages.testing import Emulator
 from tests.middleware.reader import (
     RECORD,
     TRIGGER,
@@ -269,3 +271,19 @@ def test_a_summary_that_is_all_that_is_left_outlives_the_first_request():
     with quietly():  # of the cut, which makes a reply carry the summary again
         _, *later = reader.ask("On", 1)["messages"]
     assert "SUMMARY 1" in shown_for(later)
+
+
+@pytest.mark.parametrize(("removed", "stays"), [(slice(1, 3), True), (slice(2, 4), False)])
+def test_a_removal_is_noticed_among_replies_that_all_say_the_same(removed, stays):
+    def respond(request):
+        return text("SUMMARY", 80) if "about to be replaced" in request.prompt[-900:] else "Noted."
+
+    emulator, messages = Emulator(respond), []
+    agent = create_agent(emulator.chat_model(), middleware=recommended_middleware(1200))
+    for number in range(7):
+        messages = agent.invoke({"messages": [*messages, text(f"F{number}", 200)]})["messages"]
+    assert carriers(messages)
+    del messages[removed]
+    roomy = create_agent(emulator.chat_model(), middleware=recommended_middleware())
+    roomy.invoke({"messages": [*messages, "On"]})
+    assert ("SUMMARY" in emulator.requests[-1].prompt) == stays

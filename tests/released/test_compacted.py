@@ -68,6 +68,14 @@ def test_version_2_notices_a_removal_other_than_of_the_oldest(removed, stays):
     assert (summary_in(released(2, "agent")[0]) in str(first).replace("\\n", "\n")) == stays
 
 
+def test_version_2_does_not_come_back_after_a_removal_that_version_3_noticed():
+    database = opened(2, "agent")
+    compacted.take_turn("agent", database, "THIRD", [])
+    compacted.update("agent", database, lambda thread: [RemoveMessage(thread[0].id)])
+    first, *_ = compacted.take_turn("agent", database, "FOURTH", [])
+    assert summary_in(released(2, "agent")[0]) not in str(first).replace("\\n", "\n")
+
+
 def test_version_2_notices_an_edit():
     database = opened(2, "agent")
     edit = {"content": "EDITED"}

@@ -60,7 +60,9 @@ class Version2(BaseModel):
     pause: int  # in messages, from the reply that carries the record
 
 
-def read_version_2(stored: Version2, thread: Sequence[BaseMessage]) -> Record | None:
+def read_version_2(
+    stored: Version2, thread: Sequence[BaseMessage], *, was_undone: bool
+) -> Record | None:
     """Find the messages that a copy names. The last of `thread` is the reply that carries it."""
     *earlier, carrier = thread
     digests = {each.id: digest_in_version_2(each) for each in earlier if not is_system(each)}
@@ -74,7 +76,10 @@ def read_version_2(stored: Version2, thread: Sequence[BaseMessage]) -> Record | 
         left = [each for each in flatten(rounds[:start]) if each.id in digests]
         if not {*names, *replaced}.issuperset(digests[each.id] for each in left):
             return None  # one was edited
-        is_pruned = not opening or all(kind_of(each) == "human" for each in left)
+        has_only_requests = all(kind_of(each) == "human" for each in left)
+        if was_undone and not has_only_requests:  # this version cannot show what its writer saw
+            return None
+        is_pruned = not opening or has_only_requests
         if not is_pruned and _has_gap(replaced, list(digests.values())[len(opening) :]):
             return None
         kept_from = [*flatten(rounds[start:]), carrier][0].id

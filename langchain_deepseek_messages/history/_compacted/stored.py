@@ -35,6 +35,8 @@ class _StoredSummary(BaseModel):
     follows: str | None = None  # the mark of the copy that lists the older replaced messages
     replaced: str = ""  # the digests of the other replaced messages
     kept: str = ""  # those of the messages from there to the reply that carries the copy
+    replaced_from: Id = None  # the oldest replaced message, if it is a model's reply
+    length: int = 0  # how many replaced messages the thread had
     kept_from: Id
     pins_request: bool
     is_anchor: bool = False
@@ -104,7 +106,7 @@ class CopiesInThread:
             carrier = self._named[place].id
             so_far = self._thread[: (position_of(carrier, self._thread) or 0) + 1]
             if isinstance(copy, Version2):
-                record = read_version_2(copy, so_far)
+                record = read_version_2(copy, so_far, was_undone=was_undone)
             else:
                 record = self._resolve(copy, place, so_far[:-1], was_undone=was_undone)
             if record:
@@ -154,9 +156,15 @@ class CopiesInThread:
             if left and left == replaced:  # so the first request, if it is gone, was singled out
                 is_opening_gone = len(opening) == 1 and start == 0
                 return None if is_opening_gone else _Span(start, end, is_pruned=False)
+            if self._is_oldest_left(stored, start) and len(left) != stored.length:
+                continue
             if _ends_with(replaced, left) or self._has_only_requests(replaced, start, end):
                 return _Span(start, end, is_pruned=True)
         return None
+
+    def _is_oldest_left(self, stored: _StoredSummary, start: int) -> bool:
+        """Digests cannot tell which of two replies that say the same is gone, but an id can."""
+        return stored.replaced_from is not None and self._named[start].id == stored.replaced_from
 
     def _all_replaced(self, stored: _StoredSummary, place: int) -> list[str]:
         """Return the digests that a copy lists, after those of the copies that it follows."""
@@ -208,8 +216,11 @@ class CopiesInThread:
         start = sum(message.id in opening for message in self._named)
         end = position_of(summary.kept_from, self._named) or start
         follows, unlisted = self._copy_to_follow(start, end)
+        replies = [each for each in self._named[start:end][:1] if each.response_metadata.get("id")]
         return _StoredSummary(
             text=summary.text,
+            replaced_from=replies[0].id if replies else None,
+            length=end - start,
             opening=" ".join(self._digests[:start]),
             follows=follows,
             replaced=" ".join(self._digests[unlisted:end]),
