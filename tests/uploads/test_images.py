@@ -217,6 +217,15 @@ def test_floats_of_any_range_are_visible(values):
     assert list(shades[-3:]) == pytest.approx([0, 127, 255], abs=1)
 
 
+@pytest.mark.parametrize(
+    ("values", "shades"),
+    [([-9999, *range(10)], 9), ([*range(10), 1e6], 9), ([math.nan, 1e-6], 2)],
+)
+def test_a_mark_for_no_data_hides_no_floats(values, shades):
+    image = Image.frombytes("F", (len(values), 1), array("f", values).tobytes())
+    assert len(set(opened(uploaded(saved(image, "TIFF"))).convert("L").tobytes())) == shades
+
+
 @pytest.mark.parametrize(("value", "shade"), [(math.nan, 0), (-1, 0), (0, 0), (1, 255)])
 def test_floats_that_are_all_the_same_give_a_blank_image(value, shade):
     blank = opened(uploaded(saved(Image.new("F", (2, 2), value), "TIFF")))
