@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from .._wire.file_types import DOCUMENTS, GENERIC_TYPES, file_type, is_text, type_by_name
 from .._wire.json import Json
 from ..errors import UnsupportedContentError
 from .charsets import Decoded, decode_text
-from .file_types import GENERIC_TYPES, file_type, is_text, type_by_name
 
 URL_FIELDS = ("url", "image_url", "file_url", "audio_url", "video_url")
 SOURCE_HOLDERS = ("file", "image_url", "source", "input_audio", "audio_url", "video_url")
@@ -126,7 +126,10 @@ def _split_data_url(url: str) -> tuple[str, str]:
 def _real_type(source: Source) -> str:
     if source.data is None:
         return source.mime_type
-    return file_type(_first_bytes(source.data), source.mime_type, is_declared=not source.is_generic)
+    start = _first_bytes(source.data)
+    if start.startswith(rb"{\rtf") and type_by_name(source.title) == DOCUMENTS["doc"]:
+        return DOCUMENTS["doc"]  # which the service parses, so the model reads no markup
+    return file_type(start, source.mime_type, is_declared=not source.is_generic)
 
 
 def _first_bytes(data: str) -> bytes:

@@ -12,10 +12,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from .._account import Account
-from .._request.file_types import DOCUMENTS, PARSED_DOCUMENTS, type_by_signature
 from .._request.media import Attachment
 from .._support.forking import importing
 from .._support.lru import LruCache
+from .._wire.file_types import DOCUMENTS, PARSED_DOCUMENTS, type_by_signature
 from ..attachments._policy import MIB, AttachmentPolicy
 from ..errors import UnsupportedContentError
 from .images import ImageFile, Page

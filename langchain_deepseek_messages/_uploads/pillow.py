@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
-from .._request.file_types import type_by_signature
 from .._support.forking import after_fork
+from .._wire.file_types import type_by_signature
 from ..errors import UnsupportedContentError
 from .images import Encoded, ImageFile, Page
 from .pixels import eight_bit, shrink

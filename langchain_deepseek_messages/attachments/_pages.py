@@ -9,13 +9,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .._support.forking import importing
+from .._wire.file_types import DOCUMENTS, ZIP, type_by_signature
 
 _MAX_PAGES = 1000  # DeepSeek refuses a longer document
 _TEXT_BYTES_PER_PAGE = 2000
 _FILE_BYTES_PER_PAGE = 20_000
 _MAX_XML_BYTES = 64 * 2**20
-_ZIP = b"PK\x03\x04"
-_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _WORD_TEXT = "word/document.xml"
 
 
@@ -27,14 +26,14 @@ class Pages(NamedTuple):
 
 def count_pages(data: bytes) -> Pages:
     """Count a PDF's pages, and estimate those of any other file. This is slow work."""
-    number, is_exact = 0, False
+    number, is_exact, kind = 0, False, type_by_signature(data)
     with suppress(Exception):  # whatever a damaged or encrypted file makes its reader raise
-        if data.startswith(_ZIP):
+        if kind == ZIP:
             number = _office_pages(data)
-        elif b"%PDF-" in data[:1024]:
+        elif kind in (DOCUMENTS["pdf"], ""):  # a PDF may start with anything
             number, is_exact = _pdf_pages(data), True
-        elif not data.startswith(_OLD_OFFICE):
-            number = 1  # an image
+        elif kind.startswith("image/"):
+            number = 1
     if not number:
         number, is_exact = math.ceil(len(data) / _FILE_BYTES_PER_PAGE), False
     return Pages(min(number, _MAX_PAGES), is_exact)

@@ -41,6 +41,24 @@ def test_the_bytes_decide(label, text, encoding):
     assert arrived(text.encode(encoding), label) == ("[Document: a]", text)
 
 
+@pytest.mark.parametrize(
+    ("data", "label", "name"),
+    [
+        (b"\r\n%PDF-1.7", "application/x-pdf", "a.pdf"),
+        (b"\xef\xbb\xbf%PDF-1.7", "application/force-download", "a"),
+        (rb"{\rtf1 Hello}", "application/rtf", "a.doc"),
+    ],
+)
+def test_a_document_that_starts_like_text_is_uploaded(data, label, name):
+    block = {"type": "file", "base64": b64(data), "mime_type": label, "filename": name}
+    assert sent([HumanMessage([block])]).body["messages"][0]["content"][0]["type"] == "document"
+
+
+def test_an_empty_video_is_no_text():
+    with pytest.raises(UnsupportedContentError):
+        arrived(b"", "video/mp4")
+
+
 def test_typescript_in_a_video_block_is_text():
     assert arrived(b"let a = 1;", "video/mp2t", "video") == ("[Document: a]", "let a = 1;")
 

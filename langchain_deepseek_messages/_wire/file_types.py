@@ -27,6 +27,8 @@ GENERIC_TYPES = (
     "application/vnd.ms-excel",  # what a browser on Windows calls a CSV file
 )
 
+ZIP = "application/zip"
+
 _SIGNATURES = {
     "image/jpeg": rb"\xff\xd8\xff",
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -37,10 +39,10 @@ _SIGNATURES = {
     "image/avif": rb"\0...ftypavi[fs]",
     "image/heif": rb"\0...ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
     "image/jp2": rb"\0\0\0\x0cjP  ",
-    DOCUMENTS["pdf"]: rb"%PDF-",
+    DOCUMENTS["pdf"]: rb"(?:\xef\xbb\xbf)?\s*%PDF-",
     DOCUMENTS["epub"]: rb".{30}mimetypeapplication/epub\+zip",
     DOCUMENTS["mobi"]: rb".{60}BOOKMOBI",
-    "application/zip": rb"PK\x03\x04",  # Office files too
+    ZIP: rb"PK\x03\x04",  # Office files too
     "application/x-ole-storage": rb"\xd0\xcf\x11\xe0",  # older Office files
     "text/plain": rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff",  # UTF-16 and UTF-32
 }
@@ -52,11 +54,9 @@ _TEXT_ENDINGS = ("csv", "json", "xml", "yaml", "toml", "javascript", "x-sh", "sq
 def file_type(start: bytes, label: str, *, is_declared: bool) -> str:
     """Return a file's MIME type, from its first bytes and a label that is declared or guessed."""
     # Binary formats soon have a zero byte.
-    is_plain = b"\0" not in start and not label.startswith(_NEVER_TEXT)
-    if (
-        is_plain and is_declared and is_text(label) and _is_utf8(start)
-    ):  # even if it starts with "GIF89a"
-        return label
+    is_plain = bool(start) and b"\0" not in start and not label.startswith(_NEVER_TEXT)
+    if is_plain and is_declared and is_text(label) and _is_utf8(start):
+        return label  # even if it starts with "GIF89a"
     return type_by_signature(start) or ("text/plain" if is_plain else label)
 
 
