@@ -90,6 +90,7 @@ class Admission:
         self._polling: _Polling | None = None
         self._paused_until = 0.0
         self._seconds_prepaying = 0.0
+        self._has_prepaid = False
 
     def send(
         self,
@@ -134,6 +135,7 @@ class Admission:
         self._seconds_prepaying = self.ticket.since - began_at
         result = yield from uploads
         self.ticket.move_to(State.READY)
+        self._has_prepaid = True
         return result
 
     def leave(self) -> None:
@@ -160,14 +162,18 @@ class Admission:
     # Before an attempt
 
     def _wait_for_admission(self) -> Flow[None]:
+        # The fee of its own uploads may have reached the limit, and must still buy an answer.
+        has_prepaid, self._has_prepaid = self._has_prepaid, False
         began_at = time.monotonic()
-        yield from self._reserve_money()
+        if not has_prepaid:
+            yield from self._reserve_money()
         if self._fan_out:
             yield from self._fan_out.wait(self.ticket)
         yield from self.slots.enter(self.ticket)
         yield from self._take_descriptor()
-        for budget, claim in self._claims.items():
-            budget.check(claim)  # again, since a call that ended a deadlock may have spent it
+        if not has_prepaid:
+            for budget, claim in self._claims.items():
+                budget.check(claim)  # again, since a call that ended a deadlock may have spent it
         self.ticket.move_to(State.SENT)
         self.seconds_queued = self.ticket.since - began_at + self._seconds_prepaying
         self._seconds_prepaying = 0.0

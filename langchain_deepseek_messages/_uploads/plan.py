@@ -90,16 +90,24 @@ class AttachmentPlan:
         """Return the images within the budgets, or raise if one that must be sent is not."""
         if not self._reads_images:
             return []
-        # An image by URL or file id counts as one, with no bytes.
-        sizes = {item: [each.size for each in self.payloads(item)] or [0] for item in self.images}
-        over = images_over_budget(sizes, self._policy, inline=inline)
+        over = self._over_budget(inline=inline)
         for image, limit in over.items():
             if image.placeholder is None:
                 raise UnsupportedContentError(
                     f"{image.label} does not fit: the images of that message are over the "
                     f"attachments policy's {limit}. Send fewer at once, or raise that limit."
                 )
-        return [image for image in sizes if image not in over]
+        return [image for image in self.images if image not in over]
+
+    @property
+    def fits_inline(self) -> bool:
+        """Whether the images that must be sent can go without an upload."""
+        return all(image.placeholder for image in self._over_budget(inline=True))
+
+    def _over_budget(self, *, inline: bool) -> Mapping[Attachment, str]:
+        # An image by URL or file id counts as one, with no bytes.
+        sizes = {item: [each.size for each in self.payloads(item)] or [0] for item in self.images}
+        return images_over_budget(sizes, self._policy, inline=inline)
 
     def to_upload(self, attachments: Sequence[Attachment]) -> dict[Payload, Attachment]:
         """Return each distinct payload, with the attachment that it can be read from."""

@@ -59,6 +59,8 @@ class Resolver:
         self._plan = plan = yield from Invoke(self._make_plan, attachments)
         self._replace_known_refusals(attachments)
         plan.check_documents()
+        if self._policy.upload and not plan.fits_inline:
+            self._inline, self._uploader.needs_images = False, True
         images = [] if self._inline else plan.kept_images(inline=False)
         yield from self._uploader.recall(plan.to_upload([*plan.documents, *images]), stale)
         yield from self._upload_documents()
@@ -111,8 +113,11 @@ class Resolver:
                 refused = [item for item in failed if _is_refused(item, error)]
                 for item in refused:
                     self._give_up(item, error)
-                if not refused:
-                    self._send_images_inline(error)
+                if refused:
+                    continue
+                if failed and self._uploader.needs_images and not _has_no_route(error):
+                    raise _not_uploaded(failed[0].label, error) from error
+                self._send_images_inline(error)
 
     def _failed_among(self, attachments: list[Attachment]) -> list[Attachment]:
         failed = self._uploader.failures.keys()
@@ -127,13 +132,17 @@ class Resolver:
 
     def _send_images_inline(self, error: DeepSeekError) -> None:
         self._inline = True
-        if error.status_code in _NO_ROUTE_STATUSES:
+        if _has_no_route(error):
             self._account.no_files_route_until = time.monotonic() + _NO_ROUTE_SECONDS
         elif error.status_code in _BROKEN_ROUTE_STATUSES:
             self._account.no_files_route_until = time.monotonic() + _FAILURE_SECONDS
         status = f", HTTP {error.status_code}" if error.status_code else ""
         note = f"An upload failed ({error.code}{status}), so images are sent inline."
         self._warnings.note(AttachmentWarning, note)
+
+
+def _has_no_route(error: DeepSeekError) -> bool:
+    return error.status_code in _NO_ROUTE_STATUSES
 
 
 def _is_refused(image: Attachment, error: DeepSeekError) -> bool:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +37,8 @@ class Uploader:
     def __init__(self, api: FilesApi, policy: AttachmentPolicy) -> None:
         self.ids: dict[Payload, str] = {}
         self.failures: dict[Payload, BaseException] = {}
+        self.needs_images = False
+        """Whether images cannot go inline if their upload fails."""
         self._api = api
         self._policy = policy
         self._records = Records(api, policy)
@@ -76,7 +78,7 @@ class Uploader:
             while running or (queue and not failure):
                 if queue and not failure and len(running) < self._policy.max_parallel_uploads:
                     payload = queue.popleft()
-                    key = self._records.key(payload), id(self._policy.store), seconds
+                    key = self._records.key(payload), self._terms(seconds)
                     job, is_new = self._jobs.join(key, seconds)
                     running[job] = payload
                     if is_new:
@@ -98,6 +100,10 @@ class Uploader:
         if failure:
             raise failure
 
+    def _terms(self, seconds: float) -> Hashable:
+        """Calls share an upload only if they would store it, and wait for it, in the same way."""
+        return id(self._policy.store), seconds, self._api.patience, self.needs_images
+
     def _upload_one(
         self, payload: Payload, source: Attachment, seconds: float, job: Job
     ) -> Flow[str]:
@@ -107,7 +113,10 @@ class Uploader:
         data = yield from Invoke(payload.read, source, self._policy, self._api.account)
         filename = f"{FILENAME_PREFIX}{payload.digest[:32]}.{payload.extension}"
         started_at = time.time()
-        new = NewFile(data, filename, payload.mime_type, payload.purpose, self._policy.lifetime)
+        lifetime = self._policy.lifetime
+        new = NewFile(
+            data, filename, payload.mime_type, payload.purpose, lifetime, self.needs_images
+        )
         ending = "cancelled"
         try:
             file = yield from self._api.with_timeout(seconds).upload(new, job.set_queued)

@@ -3,7 +3,7 @@
 import copy
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Protocol, Self, TypeVar
@@ -11,6 +11,7 @@ from typing import Protocol, Self, TypeVar
 from pydantic import Field
 
 from .._account import Api, JsonAnswer
+from .._admission.batches import is_in_batch
 from .._admission.faults import was_never_sent, was_turned_away
 from .._flow.drivers import arun, run
 from .._flow.steps import Flow, Invoke
@@ -20,7 +21,7 @@ from ._pages import count_pages
 
 MAX_PAGE_SIZE = 1000
 MAX_DOCUMENT_UPLOADS = 15  # at once, for an account
-_WORTH_REPEATING = (429, 500, 502, 503)  # not 504, which means that parsing took too long
+_LASTING_STATUSES = (501, 504, 524)  # there is no such route, or parsing took too long
 _FILE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,255}")
 
 T = TypeVar("T")
@@ -50,6 +51,8 @@ class NewFile:
     mime_type: str | None
     purpose: str
     lifetime: int | None
+    must_be_uploaded: bool = False
+    """Whether an image has no other way to go, and so is retried as a document is."""
 
     @property
     def is_parsed(self) -> bool:
@@ -86,6 +89,11 @@ class FilesApi:
         self._url = f"{api.endpoint.root}/files"
         self._payer = payer
         self._uncharged: set[_Parsing] = set()
+
+    @property
+    def patience(self) -> Hashable:
+        """All that decides how long a failing upload is tried."""
+        return self._api.max_retries, self._api.outage_timeout, is_in_batch()
 
     def with_timeout(self, seconds: float) -> Self:
         twin = copy.copy(self)
@@ -124,7 +132,7 @@ class FilesApi:
                 on_queue(True)
                 raise
 
-        if file.is_plain_image:
+        if file.is_plain_image and not file.must_be_uploaded:
             return (yield from attempt())
         admission = self._api.admission("documents", MAX_DOCUMENT_UPLOADS)
         return (yield from admission.send(attempt, _may_send_again))
@@ -193,7 +201,9 @@ def _pages_of(file: NewFile) -> Flow[int]:
 
 def _may_send_again(error: DeepSeekError) -> bool:
     """Return False if the file may be stored and billed, as after a lost connection."""
-    return error.status_code in _WORTH_REPEATING or was_never_sent(error)
+    status = error.status_code or 0
+    is_passing = status == 429 or (status >= 500 and status not in _LASTING_STATUSES)
+    return is_passing or was_never_sent(error)
 
 
 def _path(file_id: str) -> str:

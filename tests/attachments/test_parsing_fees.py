@@ -16,7 +16,7 @@ from langchain_deepseek_messages.errors import SpendLimitError
 from langchain_deepseek_messages.spend import SpendStore, track_spend
 from langchain_deepseek_messages.testing import Cut, Emulator, Reply, Stall, Status
 from tests.admission.service import failures
-from tests.support import HELLO, b64, mocked, picture, sse, streamed
+from tests.support import HELLO, b64, image_block, mocked, picture, sse, streamed
 
 PAGE = 0.225 / 1000
 PARSED = {"purpose": "text_recognition"}
@@ -185,7 +185,7 @@ async def test_a_batch_spends_its_budget_on_answers_and_not_only_on_uploads(limi
         results = await model.abatch(questions, return_exceptions=True)
     assert {type(failure) for failure in failures(results)} == {SpendLimitError}
     assert limit <= spend.total < limit + results[0].response_metadata["cost"]["total"]
-    assert len(emulator.files.uploads) <= len(emulator.requests) + 1
+    assert len(emulator.files.uploads) == len(emulator.requests)
 
 
 @pytest.mark.parametrize(
@@ -253,3 +253,37 @@ def test_a_shared_budget_has_the_fee_when_the_upload_returns(emulator, tmp_path)
     with track_spend(limit=1, store=SpendStore(url), name="acme"):
         emulator.chat_model().files.upload(pdf(4), "a.pdf", **PARSED)
     assert SpendStore(url).total("acme") == pytest.approx(4 * PAGE)
+
+
+def down_for(seconds, status, key, **settings):
+    back_at = time.monotonic() + seconds
+
+    def respond(request):
+        if time.monotonic() < back_at:
+            return httpx.Response(status)
+        is_upload = request.url.path.endswith("/files")
+        return httpx.Response(200, json={"id": "a"}) if is_upload else streamed([sse(HELLO)])
+
+    return mocked(respond, api_key=key, max_retries=2, **settings)
+
+
+@pytest.mark.parametrize("status", [520, 529])
+async def test_any_5xx_but_a_parsing_time_out_is_waited_out(status, clock):
+    (reply,) = await down_for(20, status, f"any-{status}").abatch([about(pdf(1))])
+    assert reply.text == "Hello"
+
+
+async def test_photos_that_cannot_go_inline_wait_for_their_upload(clock):
+    photos = [HumanMessage([image_block(picture(64, 64, seed=seed)) for seed in range(3)])]
+    model = down_for(20, 502, "photos", attachments={"max_inline_bytes": 20_000})
+    with pytest.raises(DeepSeekError, match="could not be uploaded"):
+        await model.ainvoke(photos)
+    assert (await model.abatch([photos]))[0].text == "Hello"
+
+
+async def test_calls_that_bring_one_document_each_keep_their_own_patience(clock):
+    model, question = down_for(20, 503, "patience"), about(pdf(1))
+    lone, (patient,) = await asyncio.gather(
+        model.ainvoke(question), model.abatch([question]), return_exceptions=True
+    )
+    assert (lone.code, patient.text) == ("SERVER", "Hello")
