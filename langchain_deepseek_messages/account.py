@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from ._account import JsonAnswer
+from ._api import JsonAnswer
 
 __all__ = ["Balance", "CurrencyBalance", "ModelInfo"]
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from .._account import Api
 from .._admission.budget import Budget, Claim, Limit
 from .._admission.faults import is_outage, was_turned_away
+from .._api import Api
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow
 from .._response.parts import WebPart

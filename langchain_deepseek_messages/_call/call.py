@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from langchain_core.messages import BaseMessage, SystemMessage, ToolMessage
 
-from .._account import Api
+from .._api import Api
 from .._config.call_config import CallConfig
 from .._request.history import read_history
 from .._request.pending_warnings import Warnings
@@ -19,11 +19,11 @@ from ..attachments._files import FilesApi
 from ..errors import DeepSeekError
 from .billing import Bill
 from .problems import ReplyProblem
-from .request import Body, Request
+from .request import Body, RequestPlan
 
 
 @dataclass(frozen=True)
-class Call:
+class CallContext:
     config: CallConfig
     messages: Sequence[BaseMessage]
     tools: list[Json]
@@ -56,7 +56,9 @@ class Call:
         files = FilesApi(self.api, self.bill)
         return Resolver(files, policy, self.warnings, reads_images=reads_images)
 
-    def follow_up(self, request: Request, reply: ModelReply, problem: ReplyProblem) -> Request:
+    def follow_up(
+        self, request: RequestPlan, reply: ModelReply, problem: ReplyProblem
+    ) -> RequestPlan:
         """Extend a request by its reply and what is wrong with that, so that the cache hits."""
         feedback = (*request.feedback, *problem.feedback(reply, self.result.model))
         longer = read_history([*self.messages, *feedback], self.tools, self.config, Warnings())
@@ -66,7 +68,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Answered:
-    request: Request
+    request: RequestPlan
     body: Body
     reply: ModelReply
     problem: ReplyProblem | None
@@ -76,7 +78,7 @@ class Answered:
 class Rejected:
     """The request failed before any reply came, so another request may take its place."""
 
-    request: Request
+    request: RequestPlan
     body: Body
     error: DeepSeekError
 
@@ -85,7 +87,7 @@ class Rejected:
 class Failed:
     """The request could not be built, or its reply broke off."""
 
-    request: Request
+    request: RequestPlan
     error: DeepSeekError
 
 

@@ -8,8 +8,8 @@ from .._uploads.payloads import payload_of
 from .._wire.json import Json
 from ..attachments._pages import Pages, count_pages
 from ..errors import UnsupportedContentError
-from .call import Call
-from .request import Request, body_fields
+from .call import CallContext
+from .request import RequestPlan, body_fields
 from .tokens import estimate_fields
 from .write import resolve_attachments
 
@@ -18,11 +18,11 @@ _MOST_TOKENS_ON_A_PAGE = 5000
 _LARGEST_CONTEXT = 2**20  # for a model that declares none
 
 
-def documents(request: Request) -> list[Attachment]:
+def documents(request: RequestPlan) -> list[Attachment]:
     return [item for item in request.conversation.attachments if item.kind == "document"]
 
 
-def request_claims(call: Call, request: Request) -> Flow[dict[Budget, Claim]]:
+def request_claims(call: CallContext, request: RequestPlan) -> Flow[dict[Budget, Claim]]:
     """Return what a request asks of each budget."""
     if not request.conversation.attachments:
         return _claims(call, request)
@@ -30,14 +30,16 @@ def request_claims(call: Call, request: Request) -> Flow[dict[Budget, Claim]]:
     return claims
 
 
-def resolve_without_sending(call: Call, request: Request) -> Flow[dict[Attachment, list[Json]]]:
+def resolve_without_sending(
+    call: CallContext, request: RequestPlan
+) -> Flow[dict[Attachment, list[Json]]]:
     """Upload the attachments of a request that will not be sent, and pay for their pages."""
     pages = (yield from Invoke(_count_pages, call, request)).number if documents(request) else 0
     uploads = resolve_attachments(call, request)
     return (yield from call.bill.prepay(call.api, pages, uploads) if pages else uploads)
 
 
-def _claims(call: Call, request: Request) -> dict[Budget, Claim]:
+def _claims(call: CallContext, request: RequestPlan) -> dict[Budget, Claim]:
     """Only the service knows how much text a web tool or a file will add.
 
     Where no count of pages bounds that, the context window does.
@@ -53,12 +55,12 @@ def _claims(call: Call, request: Request) -> dict[Budget, Claim]:
     return call.bill.claims(pages.number, input_tokens, request.max_tokens)
 
 
-def _count_pages(call: Call, request: Request) -> Pages:
+def _count_pages(call: CallContext, request: RequestPlan) -> Pages:
     counts = [_pages_of(document, call) for document in documents(request)]
     return Pages(sum(each.number for each in counts), all(each.is_exact for each in counts))
 
 
-def _pages_of(document: Attachment, call: Call) -> Pages:
+def _pages_of(document: Attachment, call: CallContext) -> Pages:
     """Return the pages that uploading a document would have parsed."""
     if document.source.data is None:  # it is stored already, and its size is unknown
         return Pages(0)

@@ -15,13 +15,13 @@ from .._response.usage import usage_metadata
 from .._support.reporting import logger
 from ..errors import ContentRefusedError, DeepSeekError, EmptyResponseError, ToolChoiceError
 from .answers import check_answer, write_answer_as_text
-from .call import Answered, Call, Log, answers
+from .call import Answered, CallContext, Log, answers
 from .problems import miswritten_calls
 from .remedies import attachments, follow_ups, thinking
 from .request import tool_mode
 
 
-def conclude(call: Call, log: Log) -> Flow[None]:
+def conclude(call: CallContext, log: Log) -> Flow[None]:
     last = log[-1]
     failure = None if isinstance(last, Answered) else attachments.blame(last)
     _learn(call, log)
@@ -44,7 +44,7 @@ def conclude(call: Call, log: Log) -> Flow[None]:
     warn_of_gaps(call.result.replies, tools_are_native=tool_mode(call.config).is_native)
 
 
-def _learn(call: Call, log: Log) -> None:
+def _learn(call: CallContext, log: Log) -> None:
     """Remember the changes that made the request succeed, so that later calls start with them."""
     success = next((each for each in reversed(log) if isinstance(each, Answered)), None)
     if success:
@@ -53,7 +53,7 @@ def _learn(call: Call, log: Log) -> None:
         call.warnings.flush()
 
 
-def _summarize(call: Call, log: Log) -> None:
+def _summarize(call: CallContext, log: Log) -> None:
     """Add the call's cost and its first request's fingerprint to the message's metadata."""
     result, shown = call.result, answers(log)
     result.summary = call.bill.metadata()
@@ -71,7 +71,7 @@ def _summarize(call: Call, log: Log) -> None:
         result.reasoning_window = len(log[0].request.conversation.turns) - dropped
 
 
-def _described(error: DeepSeekError, call: Call) -> DeepSeekError:
+def _described(error: DeepSeekError, call: CallContext) -> DeepSeekError:
     if call.result.parts:
         error.raw_message = call.result.to_message()
     elif isinstance(error, ContentRefusedError):
@@ -79,7 +79,7 @@ def _described(error: DeepSeekError, call: Call) -> DeepSeekError:
     return error
 
 
-def _settle(call: Call, log: Log) -> None:
+def _settle(call: CallContext, log: Log) -> None:
     """Take back the calls that a later reply has replaced, and show a good correction."""
     *earlier, latest = answers(log)
     if latest.reply.has_valid_call:
@@ -90,7 +90,7 @@ def _settle(call: Call, log: Log) -> None:
     call.result.replies[-1].release_text()
 
 
-def _abandon(call: Call, tool_calls: Iterable[ToolCallPart]) -> None:
+def _abandon(call: CallContext, tool_calls: Iterable[ToolCallPart]) -> None:
     for tool_call in tool_calls:
         tool_call.is_abandoned = True
         if tool_call.fault is None:
@@ -98,7 +98,7 @@ def _abandon(call: Call, tool_calls: Iterable[ToolCallPart]) -> None:
             call.listener.rejected(tool_call)
 
 
-def _adopt(call: Call, corrected: ModelReply, shown: ModelReply) -> None:
+def _adopt(call: CallContext, corrected: ModelReply, shown: ModelReply) -> None:
     """Add a correction to the message, without any call that repeats an accepted one."""
     accepted = [(each.name, each.arguments) for each in shown.calls if each.fault is None]
     repeats = [each for each in corrected.calls if (each.name, each.arguments) in accepted]
@@ -107,7 +107,7 @@ def _adopt(call: Call, corrected: ModelReply, shown: ModelReply) -> None:
     call.listener.replay(corrected)
 
 
-def _lacks_answer(call: Call, log: Log) -> bool:
+def _lacks_answer(call: CallContext, log: Log) -> bool:
     """Return True if the message would say nothing, and that is no answer."""
     reply, last = call.result.replies[-1], log[-1]
     if log[0].request.tool_choice.must_call:
@@ -118,7 +118,7 @@ def _lacks_answer(call: Call, log: Log) -> bool:
     return not (call.may_be_silent and reply.has_ended_turn and was_silent_by_choice)
 
 
-def _no_answer(call: Call, log: Log) -> EmptyResponseError:
+def _no_answer(call: CallContext, log: Log) -> EmptyResponseError:
     last = [each for each in log if isinstance(each, Answered)][-1]
     if not last.reply.is_cut:
         return empty_reply(last.reply)
@@ -131,7 +131,7 @@ def _no_answer(call: Call, log: Log) -> EmptyResponseError:
     return empty_reply(last.reply, f"{problem} {advice}")
 
 
-def _check_outcome(call: Call, log: Log) -> None:
+def _check_outcome(call: CallContext, log: Log) -> None:
     """Raise unless the message has the call, or the answer, that was required."""
     reply = call.result.replies[-1]
     if log[0].request.tool_choice.must_call and not reply.has_valid_call:

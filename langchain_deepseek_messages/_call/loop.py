@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from .._flow.steps import Flow
-from .call import Call, Log, Outcome
+from .call import CallContext, Log, Outcome
 from .conclude import conclude
 from .remedies import attachments, context, cut, follow_ups, thinking
-from .request import Request
+from .request import RequestPlan
 from .send import send
 
 MAX_REQUESTS = 24
 """Not counting corrections. Each remedy gives up sooner, so only several together reach it."""
 
-Remedy = Callable[[Call, Log], Request | None]
+Remedy = Callable[[CallContext, Log], RequestPlan | None]
 """Returns the next request if it handles the last outcome. It counts its tries in the log."""
 
 _REMEDIES: tuple[Remedy, ...] = (
@@ -26,16 +26,16 @@ _REMEDIES: tuple[Remedy, ...] = (
 )
 
 
-def run(call: Call, first: Request) -> Flow[None]:
+def run(call: CallContext, first: RequestPlan) -> Flow[None]:
     log: list[Outcome] = []
-    request: Request | None = first
+    request: RequestPlan | None = first
     while request and len(log) < MAX_REQUESTS + call.config.settings.max_corrections:
         log.append((yield from send(call, request, log)))
         request = _next_request(call, log)
     yield from conclude(call, log)
 
 
-def _next_request(call: Call, log: Log) -> Request | None:
+def _next_request(call: CallContext, log: Log) -> RequestPlan | None:
     for remedy in _REMEDIES:
         if request := remedy(call, log):
             return request

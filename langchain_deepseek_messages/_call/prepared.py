@@ -7,7 +7,7 @@ from functools import partial
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from .._account import Account
+from .._api import Account
 from .._config.call_config import FREE_CHOICES, CallConfig
 from .._flow import drivers
 from .._flow.steps import Flow
@@ -28,10 +28,10 @@ from .._wire.json import Json
 from ..errors import InvalidRequestError, SettingsWarning
 from . import loop, service
 from .billing import Bill
-from .call import Call
+from .call import CallContext
 from .claims import resolve_without_sending
 from .remedies import thinking
-from .request import Request, body_fields, serialize
+from .request import RequestPlan, body_fields, serialize
 from .service import connect, find_user_id
 
 _RECENT_MESSAGES = 50  # such a host's last reply has the id too, so the search can be short
@@ -105,12 +105,12 @@ class PreparedCall:
         self._warnings.flush()
         return dict(json.loads(body.content))
 
-    def _connect(self) -> Flow[Call]:
+    def _connect(self) -> Flow[CallContext]:
         config, messages = self.config, self._messages
         api = yield from connect(config)
         user_id = yield from find_user_id(config)
         choose_id = partial(_unless_repeated, config, api.account, messages)
-        return Call(
+        return CallContext(
             config=config,
             messages=messages,
             tools=self._tools,
@@ -123,7 +123,7 @@ class PreparedCall:
             listener=UNWATCHED,
         )
 
-    def _begin(self, call: Call) -> Flow[Request]:
+    def _begin(self, call: CallContext) -> Flow[RequestPlan]:
         """Check the budgets, and return the first request."""
         will_upload = bool(self._request.conversation.attachments)
         yield from self._bill.open_budgets(will_upload=will_upload)
@@ -146,13 +146,15 @@ def _check_extended_mode(config: CallConfig, warnings: Warnings) -> None:
         )
 
 
-def _first_request(conversation: Conversation, choice: ToolChoice, config: CallConfig) -> Request:
+def _first_request(
+    conversation: Conversation, choice: ToolChoice, config: CallConfig
+) -> RequestPlan:
     """Build the first request. If only one tool can be called, force it with thinking off."""
     thinking = config.thinking
     if _is_named_at_once(conversation.tools, choice, config):
         choice, thinking = replace(choice, mode="forced"), False
     dropped = 0 if config.settings.history_policy == "strict" else conversation.shed_turns
-    return Request(conversation, choice, thinking, config.max_tokens, dropped)
+    return RequestPlan(conversation, choice, thinking, config.max_tokens, dropped)
 
 
 def _choice_with_answer(given: object, answer_tool: str) -> object:

@@ -25,7 +25,7 @@ _PLACEHOLDER = thinking_block(".")
 
 
 @dataclass(frozen=True)
-class Request:
+class RequestPlan:
     """All that can differ between two requests of one call."""
 
     conversation: Conversation
@@ -79,7 +79,7 @@ def tool_mode(config: CallConfig) -> ToolMode:
 
 
 def body_fields(
-    request: Request, config: CallConfig, warnings: Warnings, user_id: str | None
+    request: RequestPlan, config: CallConfig, warnings: Warnings, user_id: str | None
 ) -> Json:
     """Return the request's fields, with its attachments still to be resolved."""
     conversation, thinking = request.conversation, request.thinking

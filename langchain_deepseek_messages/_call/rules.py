@@ -4,12 +4,12 @@ from functools import partial
 
 from .._request.tools import client_tool_names, wire_name
 from .._response.reply import CallRules
-from .call import Call
+from .call import CallContext
 from .problems import find_fault, needs_arguments
-from .request import Request
+from .request import RequestPlan
 
 
-def call_rules(call: Call, request: Request) -> CallRules:
+def call_rules(call: CallContext, request: RequestPlan) -> CallRules:
     tools, choice = request.conversation.tools, request.tool_choice
     names = {wire_name(name): name for name in client_tool_names(tools)}
     # With a free choice, a call to an unknown tool is for the agent to answer.

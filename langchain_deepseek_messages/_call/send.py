@@ -19,19 +19,19 @@ from .._wire.json import Json
 from ..errors import ContextWindowExceededError, DeepSeekError
 from ..extensions import ExtendedBody
 from .billing import billed_usage, had_output
-from .call import Answered, Call, Failed, Log, Outcome, Rejected
+from .call import Answered, CallContext, Failed, Log, Outcome, Rejected
 from .claims import documents, request_claims
 from .figures import Figures, log_request
 from .problems import find_problem
 from .read import BodyReader
-from .request import Body, Request, tool_mode
+from .request import Body, RequestPlan, tool_mode
 from .rules import call_rules
 from .tokens import estimate_fields
 from .warming import Warming
 from .write import extend, write
 
 
-def send(call: Call, request: Request, log: Log) -> Flow[Outcome]:
+def send(call: CallContext, request: RequestPlan, log: Log) -> Flow[Outcome]:
     if log and isinstance(log[-1], Rejected):
         logger.info("Sending a changed request, after %s", log[-1].error.code)
     config = call.config
@@ -65,7 +65,12 @@ class _Exchange:
     """The attempts at one request, which all send the same bytes."""
 
     def __init__(
-        self, call: Call, request: Request, body: Body, extended: ExtendedBody, admission: Admission
+        self,
+        call: CallContext,
+        request: RequestPlan,
+        body: Body,
+        extended: ExtendedBody,
+        admission: Admission,
     ) -> None:
         api = call.api
         self.has_content = False

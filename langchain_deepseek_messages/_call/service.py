@@ -5,7 +5,7 @@ import os
 import httpx
 from pydantic import SecretStr
 
-from .._account import Api, JsonAnswer, accounts
+from .._api import Api, JsonAnswer, accounts
 from .._config.call_config import CallConfig
 from .._flow.steps import Flow, Invoke
 from .._http.endpoint import API_KEY_VARIABLE, check_default_route

@@ -10,7 +10,7 @@ from .._support.forking import cached_property
 from .._support.reporting import warn
 from .._wire.json import Json, encode
 from ..errors import SettingsWarning
-from .call import Call
+from .call import CallContext
 from .request import Body
 
 _LONG_BYTES = 4096
@@ -39,7 +39,7 @@ class _Mark(NamedTuple):
 class Warming:
     """One request's part in the cache of its account."""
 
-    def __init__(self, call: Call, body: Body, *, may_wait: bool) -> None:
+    def __init__(self, call: CallContext, body: Body, *, may_wait: bool) -> None:
         self._call = call
         self._body = body
         self._account = call.api.account

@@ -11,8 +11,8 @@ from .._request.fingerprint import read_fingerprint
 from .._request.turns import Blocks
 from .._support.reporting import logger
 from ..extensions import ExtendedBody
-from .call import Call
-from .request import Body, Request, body_fields, serialize
+from .call import CallContext
+from .request import Body, RequestPlan, body_fields, serialize
 
 MAX_REQUEST_BYTES = 48 * 2**20
 _LOGGED_FIELDS = (
@@ -26,7 +26,7 @@ _LOGGED_FIELDS = (
 )
 
 
-def resolve_attachments(call: Call, request: Request) -> Flow[Blocks]:
+def resolve_attachments(call: CallContext, request: RequestPlan) -> Flow[Blocks]:
     attachments = request.conversation.attachments
     if not attachments:
         return {}
@@ -34,14 +34,14 @@ def resolve_attachments(call: Call, request: Request) -> Flow[Blocks]:
     return (yield from call.resolver.resolve(attachments, left_out, request.stale_uploads))
 
 
-def write(call: Call, request: Request) -> Flow[Body]:
+def write(call: CallContext, request: RequestPlan) -> Flow[Body]:
     fields = body_fields(request, call.config, call.warnings, call.user_id)
     fields["stream"] |= call.is_live and request.purpose == "answer"
     blocks = yield from resolve_attachments(call, request)
     return serialize(fields, blocks, call.warnings, _turns_of_last_request(call.messages))
 
 
-def extend(call: Call, body: Body) -> Flow[ExtendedBody]:
+def extend(call: CallContext, body: Body) -> Flow[ExtendedBody]:
     call.warnings.flush()
     extended, fields = ExtendedBody(body.content), body.fields
     yield from extended.extend(call.config.settings.request_extensions)

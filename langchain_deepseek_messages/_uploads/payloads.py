@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
-from .._account import Account
+from .._api import Account
 from .._request.media import Attachment
 from .._support.forking import importing
 from .._support.lru import LruCache

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 
-from .._account import Account
+from .._api import Account
 from .._config.call_config import CallConfig
 from .._request.media import Attachment
 from .._request.pending_warnings import Warnings

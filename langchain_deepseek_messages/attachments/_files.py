@@ -10,9 +10,9 @@ from typing import Protocol, Self, TypeVar
 
 from pydantic import Field
 
-from .._account import Api, JsonAnswer
 from .._admission.batches import is_in_batch
 from .._admission.faults import was_never_sent, was_turned_away
+from .._api import Api, JsonAnswer
 from .._flow.drivers import arun, run
 from .._flow.steps import Flow, Invoke
 from .._http.session import Clients

@@ -327,7 +327,7 @@ async def test_an_image_is_processed_once_and_off_the_event_loop(decoding_thread
 
 def test_a_full_memory_forgets_the_least_recent_image(decoding_threads, monkeypatch):
     # The real bound takes 50,000 images to reach.
-    monkeypatch.setattr("langchain_deepseek_messages._account._MAX_ATTACHMENTS", 2)
+    monkeypatch.setattr("langchain_deepseek_messages._api._MAX_ATTACHMENTS", 2)
     model = Emulator(lambda request: "Seen.").chat_model()
     decoded = []
     for seed in (71, 72, 71, 73, 71, 72):

@@ -9,8 +9,8 @@ from ..._request.media import Attachment
 from ..._request.turns import with_blocks
 from ..._uploads.resolver import cited_file_ids
 from ...errors import AttachmentWarning, DeepSeekError, InvalidRequestError, UnsupportedContentError
-from ..call import Answered, Call, Failed, Log, Rejected, rejections
-from ..request import Body, Request
+from ..call import Answered, CallContext, Failed, Log, Rejected, rejections
+from ..request import Body, RequestPlan
 
 _MAX_SINGLE_TRIES = 8
 _MAX_NAMED = 3
@@ -23,7 +23,7 @@ class ImagesTooLargeError(UnsupportedContentError, RequestTooLargeError):
     """The user's images are most of a body that is too large. A shorter history may still help."""
 
 
-def replace_refused(call: Call, log: Log) -> Request | None:
+def replace_refused(call: CallContext, log: Log) -> RequestPlan | None:
     last = log[-1]
     if not (isinstance(last, Rejected) and isinstance(last.error, InvalidRequestError)):
         return None
@@ -35,7 +35,7 @@ def replace_refused(call: Call, log: Log) -> Request | None:
     return _without_image(last, last.error.refused_image, tries)
 
 
-def leave_out_inline_images(call: Call, log: Log) -> Request | None:
+def leave_out_inline_images(call: CallContext, log: Log) -> RequestPlan | None:
     """Shrink a body that is over a size limit by its older images, which compaction cannot cut."""
     last = log[-1]
     if not (isinstance(last, Rejected) and isinstance(last.error, RequestTooLargeError)):
@@ -50,7 +50,7 @@ def leave_out_inline_images(call: Call, log: Log) -> Request | None:
     return replace(request, omitted={**request.omitted, **reasons})
 
 
-def learn(call: Call, success: Answered) -> None:
+def learn(call: CallContext, success: Answered) -> None:
     """Remember which attachments were refused, so that later turns leave them out too."""
     request = success.request
     for item in success.body.blocks:
@@ -102,7 +102,7 @@ def _inline_bytes(item: Attachment, body: Body) -> int:
     return sum(len(block.get("source", {}).get("data", "")) for block in body.blocks[item])
 
 
-def _without_stale(call: Call, last: Rejected, named: Sequence[str]) -> Request | None:
+def _without_stale(call: CallContext, last: Rejected, named: Sequence[str]) -> RequestPlan | None:
     request, cited = last.request, cited_file_ids(last.body.blocks)
     stale = cited.intersection(named) or cited
     # A message may cite a file of its own, which we cannot upload again.
@@ -115,7 +115,7 @@ def _without_stale(call: Call, last: Rejected, named: Sequence[str]) -> Request 
     return replace(request, omitted={**request.omitted, **gone}) if is_news else None
 
 
-def _without_image(last: Rejected, place: Sequence[int], tries: int) -> Request | None:
+def _without_image(last: Rejected, place: Sequence[int], tries: int) -> RequestPlan | None:
     """Leave out the image that the error names.
 
     If it names none, leave out one image at a time from the newest, and finally all of them. A

@@ -11,8 +11,8 @@ from itertools import accumulate
 
 from ..._http.failures import blames_max_tokens
 from ...errors import ContextWindowExceededError
-from ..call import Call, Log, Rejected, rejections
-from ..request import Request, thoughts_of
+from ..call import CallContext, Log, Rejected, rejections
+from ..request import RequestPlan, thoughts_of
 
 _MAX_TRIES = 8
 _MIN_MAX_TOKENS = 8192
@@ -21,7 +21,7 @@ _MIN_TOKENS_PER_BYTE = 0.2  # inline images would otherwise make text look light
 _MIN_BYTES_TO_DROP = 1024
 
 
-def make_room(call: Call, log: Log) -> Request | None:
+def make_room(call: CallContext, log: Log) -> RequestPlan | None:
     last = log[-1]
     if not (isinstance(last, Rejected) and isinstance(last.error, ContextWindowExceededError)):
         return None
@@ -47,7 +47,7 @@ def _has_grown(overflows: list[ContextWindowExceededError]) -> bool:
 class _Fit:
     """The ways to shrink one request. Only a `max_tokens` that is our own default is lowered."""
 
-    def __init__(self, call: Call, request: Request, limit: int | None) -> None:
+    def __init__(self, call: CallContext, request: RequestPlan, limit: int | None) -> None:
         self._request = request
         self._limit = limit
         self._wanted = self._least = call.config.max_tokens
@@ -59,7 +59,7 @@ class _Fit:
         self._sizes = [len("".join(thoughts_of(turn)).encode(errors="replace")) for turn in turns]
         self._droppable = sum(self._sizes[request.dropped_reasoning :])
 
-    def by_count(self, limit: int, input_tokens: int, size: int) -> Request | None:
+    def by_count(self, limit: int, input_tokens: int, size: int) -> RequestPlan | None:
         """Make room for a reply of the usual size or, failing that, of the smallest useful size."""
         room = limit - input_tokens
         tokens_per_byte = max(input_tokens / size, _MIN_TOKENS_PER_BYTE)
@@ -72,7 +72,7 @@ class _Fit:
         # Our count is rough, so the service gets the last word on the shortest request.
         return self._drop_share(1)
 
-    def by_halves(self, *, lower_helps: bool) -> Request | None:
+    def by_halves(self, *, lower_helps: bool) -> RequestPlan | None:
         asked = self._request.max_tokens
         if lower_helps and asked > self._least:
             lower = min(asked, self._limit) // 2 if self._limit else asked // 4
@@ -80,17 +80,17 @@ class _Fit:
         is_hopeless = self._limit is not None and asked >= self._limit
         return None if is_hopeless else self._drop_share(0.5)
 
-    def smallest(self) -> Request | None:
+    def smallest(self) -> RequestPlan | None:
         shortest = self._drop_share(1) or self._request
         smallest = replace(shortest, max_tokens=min(shortest.max_tokens, self._least))
         return None if smallest == self._request else smallest
 
-    def _drop_share(self, share: float) -> Request | None:
+    def _drop_share(self, share: float) -> RequestPlan | None:
         if self._droppable < _MIN_BYTES_TO_DROP:
             return None
         return self._drop(int(self._droppable * share), step=1)
 
-    def _drop(self, excess: int, *, step: int) -> Request:
+    def _drop(self, excess: int, *, step: int) -> RequestPlan:
         """Drop `excess` more bytes, rounded up to a step so that later turns cut at the same place.
 
         A step of one byte for each token of the context is about a quarter of it.

@@ -5,11 +5,11 @@ from dataclasses import replace
 from ..._request.tools import client_tool_names
 from ..._response.parts import ThinkingPart
 from ..._support.reporting import logger
-from ..call import Answered, Call, Log
-from ..request import Request
+from ..call import Answered, CallContext, Log
+from ..request import RequestPlan
 
 
-def stop_thinking(call: Call, log: Log) -> Request | None:
+def stop_thinking(call: CallContext, log: Log) -> RequestPlan | None:
     last = log[-1]
     if not (isinstance(last, Answered) and last.reply.is_cut and last.reply.is_only_thinking):
         return None
@@ -22,7 +22,7 @@ def stop_thinking(call: Call, log: Log) -> Request | None:
     return replace(last.request, thinking=False)
 
 
-def _must_think(call: Call, request: Request) -> bool:
+def _must_think(call: CallContext, request: RequestPlan) -> bool:
     """Return True if the user asked for thinking, or extended mode needs it for the tools."""
     has_tools = bool(client_tool_names(request.conversation.tools))
     return bool(call.config.wants_thinking) or (has_tools and call.config.tools_need_thinking)

@@ -15,14 +15,14 @@ from ..._response.reply import TURN_ENDED, ModelReply
 from ..._support.reporting import logger
 from ..._wire.blocks import DEEPSEEK_WEB_TOOLS
 from ..._wire.json import Json
-from ..call import Answered, Call, Log, answers
+from ..call import Answered, CallContext, Log, answers
 from ..problems import ReplyProblem, miswritten_calls
-from ..request import Request, tool_mode
+from ..request import RequestPlan, tool_mode
 
 _PICKER_NAME = "choose_next_tool"
 
 
-def force_call(call: Call, log: Log) -> Request | None:
+def force_call(call: CallContext, log: Log) -> RequestPlan | None:
     last = log[-1]
     if not (isinstance(last, Answered) and _lacks_call(call, log)):
         return None
@@ -39,7 +39,7 @@ def force_call(call: Call, log: Log) -> Request | None:
     return request if len(shown) == 1 or call.config.has_high_safety else _last_resort(request)
 
 
-def _reminder(call: Call, choice: ToolChoice) -> str:
+def _reminder(call: CallContext, choice: ToolChoice) -> str:
     """Return the words that tell the model what its reply must be."""
     names = ", ".join(map(wire_name, choice.allowed))
     if call.check and choice.allowed == (call.check.target.name,):
@@ -47,7 +47,7 @@ def _reminder(call: Call, choice: ToolChoice) -> str:
     return f"Your reply must be a tool call, not prose. Call one of these tools now: {names}."
 
 
-def _lacks_call(call: Call, log: Log) -> bool:
+def _lacks_call(call: CallContext, log: Log) -> bool:
     """Return True if a required call has not come, and the service has not yet forced one."""
     first = log[0].request
     if not first.tool_choice.must_call:
@@ -62,7 +62,7 @@ def _can_be_reminded(log: Log) -> bool:
     return answers(log)[-1].reply.stop_reason in TURN_ENDED
 
 
-def _last_resort(request: Request) -> Request:
+def _last_resort(request: RequestPlan) -> RequestPlan:
     """Force a call. Thinking can be off only without the title and DeepSeek's web tools."""
     choice = request.tool_choice
     tools = [t for t in request.conversation.tools if t.get("type") not in DEEPSEEK_WEB_TOOLS]
@@ -74,13 +74,13 @@ def _last_resort(request: Request) -> Request:
     return replace(_forcing(request, picker["name"], [*tools, picker]), purpose="pick_tool")
 
 
-def _force_picked(picked: Answered, choice: ToolChoice) -> Request | None:
+def _force_picked(picked: Answered, choice: ToolChoice) -> RequestPlan | None:
     name = _picked_name(picked.reply, choice)
     *tools, _ = picked.request.conversation.tools
     return replace(_forcing(picked.request, name, tools), purpose="answer") if name else None
 
 
-def _forcing(request: Request, name: str, tools: list[Json]) -> Request:
+def _forcing(request: RequestPlan, name: str, tools: list[Json]) -> RequestPlan:
     conversation = replace(request.conversation, tools=tools)
     return replace(request, conversation=conversation, tool_choice=ToolChoice("forced", (name,)))
 
@@ -113,7 +113,7 @@ def _picked_name(reply: ModelReply, choice: ToolChoice) -> str | None:
     return next((name for name in choice.allowed if wire_name(name) in picks), None)
 
 
-def correct(call: Call, log: Log) -> Request | None:
+def correct(call: CallContext, log: Log) -> RequestPlan | None:
     last = log[-1]
     if not isinstance(last, Answered) or (_lacks_call(call, log) and _can_be_reminded(log)):
         return None
@@ -125,7 +125,7 @@ def correct(call: Call, log: Log) -> Request | None:
     return replace(call.follow_up(last.request, last.reply, problem), purpose="correction")
 
 
-def _missing_call(call: Call, outcome: Answered) -> ReplyProblem | None:
+def _missing_call(call: CallContext, outcome: Answered) -> ReplyProblem | None:
     """Return a reminder if a forced call did not come. Some hosts ignore a forced choice."""
     choice, reply = outcome.request.tool_choice, outcome.reply
     if choice.must_call and reply.has_ended_turn and not reply.calls:
@@ -136,7 +136,7 @@ def _missing_call(call: Call, outcome: Answered) -> ReplyProblem | None:
 def good_correction(log: Log) -> ModelReply | None:
     """Return the last reply, if it is a correction that can stand in for what was wrong."""
     match log[-1]:
-        case Answered(Request(purpose="correction") as request, _, reply, None):
+        case Answered(RequestPlan(purpose="correction") as request, _, reply, None):
             needs_call = request.tool_choice.must_call or bool(reply.calls)
             if reply.has_ended_turn and (reply.has_valid_call or not needs_call):
                 return reply
