@@ -88,7 +88,8 @@ def test_a_streamed_call_cut_by_max_tokens(peer):
     with raw_server(*cut_call(messages=peer is ChatAnthropic)) as (url, _):
         assert ROUTES["stream"](peer_at(peer, url).bind_tools([get_weather]), "Go.").tool_calls
     with raw_server(*cut_call(messages=True)) as (url, _), quietly():
-        ours = ROUTES["stream"](ChatDeepSeekMessages(base_url=url, api_key=KEY), "Go.")
+        model = ChatDeepSeekMessages(base_url=url, api_key=KEY, max_corrections=0)  # one answer
+        ours = ROUTES["stream"](model, "Go.")
     assert (len(ours.tool_calls), len(ours.invalid_tool_calls)) == (0, 1)
 
 
