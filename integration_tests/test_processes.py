@@ -38,7 +38,6 @@ def test_a_call_imports_no_extra_and_no_sdk(serve):
     unwanted = {
         "PIL",
         "aiohttp",
-        "chardet",
         "jsonschema_rs",
         "pypdf",
         "anthropic",

@@ -169,7 +169,7 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
         self._loop = asyncio.get_running_loop()
         super().__init__(route, self._loop.call_later)
         self._backend = backend
-        self._setting_up = asyncio.Lock()
+        self._setting_up: asyncio.Event | None = None
         self._closing: set[asyncio.Task[None]] = set()
         self._keeper = self._keep_until_shutdown()
 
@@ -180,10 +180,18 @@ class AsyncIdleConnections(_Idle[httpx.AsyncBaseTransport]):
         await self._keeper.aclose()
 
     async def take(self) -> Connection[httpx.AsyncBaseTransport]:
-        if self._make is None:
-            async with self._setting_up:
-                self._make = self._make or await asyncio.to_thread(self._set_up)
+        while self._make is None:
+            await (self._setting_up.wait() if self._setting_up else self._set_up_for_all())
         return self._newest() or Connection(self._make(), self)
+
+    async def _set_up_for_all(self) -> None:
+        """Wake all who wait at once. A lock would let one go for each turn of a busy loop."""
+        self._setting_up = done = asyncio.Event()
+        try:
+            self._make = await asyncio.to_thread(self._set_up)
+        finally:
+            self._setting_up = None
+            done.set()
 
     async def put(self, connection: Connection[httpx.AsyncBaseTransport]) -> None:
         if not self._keep(connection):
