@@ -15,18 +15,17 @@ from .measure import check
 from .paced import CLIENTS, MODEL_SECONDS, PACED, TOKENS
 
 CALLS = 2500
-NAMES = ("whole", "whole, aiohttp", "ChatAnthropic", "ChatDeepSeek", "floor")
 
 
 def measure(url, rounds):
     """Return each client's median wall time over the model's, CPU a call, and resident peak."""
-    samples = {name: [] for name in NAMES}
+    samples = {name: [] for name in CLIENTS}
     for _ in range(rounds):
-        for name in NAMES:
+        for name in CLIENTS:
             command = [sys.executable, "-m", __name__, name, url]
             printed = subprocess.check_output(command, cwd=Path(__file__).parents[1])
             samples[name].append(json.loads(printed))
-    return {name: map(statistics.median, zip(*samples[name], strict=True)) for name in NAMES}
+    return {name: map(statistics.median, zip(*samples[name], strict=True)) for name in CLIENTS}
 
 
 def allow_many_files():
