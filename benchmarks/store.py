@@ -86,7 +86,9 @@ def measure(database, url):
 
 def main():
     seconds_per_call(one_by_one)  # so that the first row pays for no import
-    print("| Database | Calls | Statements a call | Statements a transaction | Time added to a call |")
+    print(
+        "| Database | Calls | Statements a call | Statements a transaction | Time added to a call |"
+    )
     with urls() as found:
         for database, url in found.items():
             measure(database, url)
