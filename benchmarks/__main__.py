@@ -92,10 +92,14 @@ def growth(workloads, url, runner, rounds):
 
 def prompt_cache():
     header("A 30-turn agent", "Uncached share of input", "Prompts that rewrite the one before")
-    for label, middleware in ("Without", []), ("With", [PromptCacheMiddleware()]):
+    for label, middleware in {
+        "No middleware": [],
+        "`PromptCacheMiddleware()`": [PromptCacheMiddleware()],
+        "With `keep_old_prompts=True`": [PromptCacheMiddleware(keep_old_prompts=True)],
+    }.items():
         requests = cache.run_agent(middleware)
         rewritten = f"{cache.rewritten_prompts(requests)} of {len(requests) - 1}"
-        row(f"{label} PromptCacheMiddleware", f"{cache.uncached_share(requests):.1%}", rewritten)
+        row(label, f"{cache.uncached_share(requests):.1%}", rewritten)
 
 
 def profile(workload, url, runner):
