@@ -5,13 +5,16 @@ import struct
 import time
 import uuid
 import zlib
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
 from ..chat_models import ChatDeepSeekMessages
 from ..errors import (
+    EmptyResponseError,
     InvalidRequestError,
     MalformedResponseError,
     NotFoundError,
@@ -38,6 +41,16 @@ def _require(condition: object, problem: str) -> None:
         raise ProbeFailedError(problem)
 
 
+def _reply_of(model: Runnable[Any, AIMessage], messages: Any, **settings: Any) -> AIMessage:
+    """Return a reply even if it has no answer, as when thinking uses up our small `max_tokens`."""
+    try:
+        return model.invoke(messages, **settings)
+    except EmptyResponseError as error:
+        if isinstance(error.raw_message, AIMessage):
+            return error.raw_message
+        raise
+
+
 def get_weather(city: str) -> str:
     """Get the weather in a city."""
     return "Sunny"
@@ -51,29 +64,32 @@ class City(BaseModel):
 
 def chat(model: ChatDeepSeekMessages) -> None:
     try:
-        reply = model.invoke(_GREETING)
+        reply = _reply_of(model, _GREETING)
     except NotFoundError:
         raise
     except (InvalidRequestError, MalformedResponseError, ServerError, StreamClosedError):
-        reply = model.invoke(_GREETING, reply_mode="whole")  # it may refuse only streams
+        reply = _reply_of(model, _GREETING, reply_mode="whole")  # it may refuse only streams
     _require(reply.text or reply.additional_kwargs.get("reasoning_content"), "the reply was empty")
 
 
 def streaming(model: ChatDeepSeekMessages) -> None:
-    chunks = list(model.stream("Count from one to ten, in words."))
+    chunks: list[AIMessage] = []
+    with suppress(EmptyResponseError):  # a host may think although it was told not to
+        for chunk in model.stream("Count from one to ten, in words."):
+            chunks.append(chunk)
     _require(len(chunks) > 2, "the reply came in one piece")
 
 
 def thinking_off(model: ChatDeepSeekMessages) -> None:
-    reasoning = model.invoke(_GREETING).additional_kwargs.get("reasoning_content")
+    reasoning = _reply_of(model, _GREETING).additional_kwargs.get("reasoning_content")
     _require(not reasoning, "the model thought although it was told not to")
 
 
 def thinking(model: ChatDeepSeekMessages) -> None:
     question = HumanMessage("What is 17 times 3?")
-    reply = model.bind(**_THINKING).invoke([question])
+    reply = _reply_of(model.bind(**_THINKING), [question])
     _require(reply.additional_kwargs.get("reasoning_content"), "no thinking came")
-    model.bind(**_THINKING).invoke([question, reply, HumanMessage("Thanks.")], max_tokens=16)
+    _reply_of(model.bind(**_THINKING), [question, reply, HumanMessage("Thanks.")], max_tokens=16)
 
 
 def tool_history(model: ChatDeepSeekMessages) -> None:
@@ -82,7 +98,7 @@ def tool_history(model: ChatDeepSeekMessages) -> None:
         "", tool_calls=[{"name": "get_weather", "args": {"city": "Oslo"}, "id": "a"}]
     )
     history = [HumanMessage(_WEATHER_QUESTION), asking, ToolMessage("Sunny", tool_call_id="a")]
-    model.bind_tools([get_weather], **_THINKING).invoke(history, max_tokens=16)
+    _reply_of(model.bind_tools([get_weather], **_THINKING), history, max_tokens=16)
 
 
 def native_tools(model: ChatDeepSeekMessages) -> None:
@@ -151,7 +167,8 @@ def prompt_cache(model: ChatDeepSeekMessages) -> None:
 def shared_prefix(model: ChatDeepSeekMessages) -> None:
     """Test the rule for fan-outs: a few seconds after A+B and A+C have ended, A+D hits."""
     page = _new_page()
-    model.batch([f"{page}Count to two.", f"{page}Name a colour."], max_tokens=4)
+    for question in "Count to two.", "Name a colour.":
+        _reply_of(model, page + question, max_tokens=4)
     time.sleep(_CACHE_BUILD_SECONDS)
     _require(_hits_cache(model, page + _GREETING), "what two requests shared was not cached")
 
@@ -161,7 +178,7 @@ def _new_page() -> str:
 
 
 def _hits_cache(model: ChatDeepSeekMessages, text: str) -> bool:
-    usage: Any = model.invoke(text, max_tokens=4).usage_metadata
+    usage: Any = _reply_of(model, text, max_tokens=4).usage_metadata
     return bool(usage["input_token_details"]["cache_read"] > usage["input_tokens"] / 4)
 
 
@@ -180,7 +197,7 @@ def files(model: ChatDeepSeekMessages) -> None:
 
 def token_counting(model: ChatDeepSeekMessages) -> None:
     counted = model.count_tokens(_GREETING)
-    usage: Any = model.invoke(_GREETING, max_tokens=4).usage_metadata
+    usage: Any = _reply_of(model, _GREETING, max_tokens=4).usage_metadata
     _require(
         counted == usage["input_tokens"],
         f"it counted {counted}, and billed {usage['input_tokens']}",

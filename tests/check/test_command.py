@@ -1,5 +1,6 @@
 import json
 import runpy
+from dataclasses import replace
 
 import pytest
 
@@ -32,6 +33,11 @@ def test_at_deepseek_all_works_for_under_a_cent(check, deepseek_emulator):
     most_output = sum(request.body["max_tokens"] for request in deepseek_emulator.requests)
     assert 0 < report["usage"]["cost"] + most_output * 1.2e-6 < 0.01
     assert (len(deepseek_emulator.files.uploads), deepseek_emulator.files.stored) == (1, {})
+
+
+def test_thinking_that_uses_up_a_probes_tokens_is_no_failure(check):
+    _, printed = check(lambda r: replace(capable(r), thinking="Hm. " * 500), "--json")
+    assert failing(printed) == {}
 
 
 def test_a_difference_at_deepseek_is_marked(check):
