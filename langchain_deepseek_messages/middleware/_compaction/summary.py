@@ -33,11 +33,12 @@ from .._base import Send, config_of, first_choice
 
 INSTRUCTIONS = (
     "The conversation so far is about to be replaced by a summary. Write that summary now, for "
-    "yourself, so that you can go on with nothing else. Include the facts that the user has "
-    "given, what they have asked for and ruled out, what has been done and found, the decisions "
-    "and their reasons, exact names, paths and figures, what failed, and what is left to do. Copy "
-    "any open to-do list in full. Carry over what still matters of any earlier summary. Write in "
-    "the language of the conversation. Reply with the summary alone, and call no tool."
+    "yourself, so that you can go on with nothing else. First list each fact that the user has "
+    "given or asked you to remember. Then say what they have asked for and ruled out, what has "
+    "been done and found, the decisions and their reasons, what failed, and what is left to do. "
+    "Keep exact names, paths and figures. Copy any open to-do list in full. Carry over what still "
+    "matters of any earlier summary. Write in the language of the conversation. Reply with the "
+    "summary alone, and call no tool."
 )
 
 
