@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 
 from integration_tests.support import capable
-from langchain_deepseek_messages.testing import Emulator
+from langchain_deepseek_messages.testing import Emulator, Stall
 
 INSTALLED = Path(os.environ.get("SERVERS", ".venv-servers")).resolve()
 MODEL_FILE = INSTALLED / "smol.gguf"
@@ -100,7 +100,7 @@ def thinking_ollama(folder):
     if threads := os.environ.get("THREADS"):  # they spin, so each needs a core to itself
         modelfile += f"PARAMETER num_thread {threads}\n"
     # Ollama sends nothing while it reads a prompt, which takes minutes on a small machine.
-    settings = {"temperature": 0, "max_tokens": 700, "timeout": 900}
+    settings = {"temperature": 0, "max_tokens": 1024, "timeout": 900}
     return _ollama(folder, modelfile, settings, 2 * CONTEXT)
 
 
@@ -124,12 +124,17 @@ def _ollama(folder, modelfile, settings, context):
         yield Host("ollama", f"http://{address}", "smol", settings)
 
 
+def _at_a_pace(request):
+    """Pause inside the answer, since tokens that arrive together make one chunk."""
+    return Stall(capable(request), seconds=0.3, after=-5, keep_alive=False)
+
+
 @contextmanager
 def litellm(folder):
     """LiteLLM's `anthropic/` route, in front of the emulator."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    with Emulator(capable, context_window=CONTEXT).serve() as upstream:
+    with Emulator(_at_a_pace, context_window=CONTEXT).serve() as upstream:
         route = {
             "model": "anthropic/deepseek-flash",
             "api_base": upstream.base_url,

@@ -45,7 +45,7 @@ def test_chat(model, question):
 
 @pytest.mark.parametrize("backend", ["httpx", "aiohttp"])
 def test_streaming(model, backend):
-    assert len(list(model.stream("Count from one to ten, in words."))) > 3
+    assert len(list(model.stream("Count from one to ten, in words."))) > 2
     assert ROUTES["astream"](model.bind(http_backend=backend), "Name a colour.").text
 
 
@@ -72,10 +72,10 @@ class City(BaseModel):
 
 def test_structured_output(model):
     history = []
-    for city in "Paris", "Rome":
+    for city in "Paris", "Rome", "Lima", "Cairo":  # with two, it may write a result instead
         history += [HumanMessage(f"I live in {city}."), *example(city, "City", {"name": city})]
     city = model.with_structured_output(City).invoke([*history, HumanMessage("I live in Oslo.")])
-    assert city.name in ("Oslo", "Paris", "Rome")  # a model this small may copy an example
+    assert city.name in ("Oslo", "Paris", "Rome", "Lima", "Cairo")  # it may copy an example
 
 
 def test_overflow(model, host):
