@@ -57,7 +57,7 @@ class _Prompt:
         return _SEPARATOR.join([*self.base, *reversed(newest_first)])
 
     def plus(self, texts: list[str], known: Container[str]) -> "_Prompt":
-        if not texts or self.appended[-len(texts) :] == texts:
+        if self.appended[-len(texts) :] == texts:
             return self
         self.appended.extend(texts)
         added = sum(len(_SEPARATOR) + len(text) for text in texts if text not in known)
