@@ -165,3 +165,10 @@ def test_a_withdrawn_prompt_stays_withdrawn_when_a_stopped_run_resumes(database)
     stream.close()
     agent.invoke(None, THREAD)
     assert ["SECRET" in request.prompt for request in emulator.requests] == [True, False, False]
+
+
+def test_a_system_argument_may_be_a_list_of_blocks():
+    emulator = Emulator(["Hi"])
+    model = emulator.chat_model(system=[{"type": "text", "text": GUEST}])
+    create_agent(model, middleware=recommended_middleware()).invoke({"messages": "Hello"})
+    assert emulator.requests[0].body["system"] == GUEST

@@ -45,10 +45,10 @@ class Meter:
         return self._with_prompt([message for message in messages if is_system(message)], [])
 
     def _with_prompt(self, messages: list[BaseMessage], tools: list[Any]) -> int:
-        count = self._counter.get_num_tokens_from_messages
-        size: int = count(with_prompt(self._request.system_message, messages), tools)
-        if self._config and self._config.system:  # the counter knows only the constructor's
-            size += self.text(self._config.system) - count([], [])
+        system = self._config.system if self._config else None  # which middleware may have set
+        counter = self._counter.bind(system=system) if system else self._counter
+        prompted = with_prompt(self._request.system_message, messages)
+        size: int = counter.get_num_tokens_from_messages(prompted, tools)
         return size
 
 
